@@ -1,0 +1,76 @@
+"""The check on plain arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from pymc_cvt.checks.options import validate
+from pymc_cvt.report.assemble import FEWEST_DRAWS, assemble
+from pymc_cvt.report.labels import layout_of
+from pymc_cvt.report.legend import Legend
+from pymc_cvt.report.progress import tracker
+from pymc_cvt.report.result import CVTResult, Finding
+from pymc_cvt.report.text import listed
+from pymc_cvt.stein.evidence import examine
+from pymc_cvt.stein.scored import Scored
+
+
+def check_draws(
+    draws: ArrayLike,
+    scores: ArrayLike,
+    *,
+    alpha: float = 0.01,
+    tolerance: float = 0.0,
+    names: Sequence[str] | None = None,
+    progressbar: bool = True,
+) -> CVTResult:
+    """Check that draws follow the density whose scores are given.
+
+    The density must be smooth and positive everywhere, as it is in a sampler's unconstrained
+    space with the Jacobian included.
+
+    Parameters
+    ----------
+    draws, scores : array_like, shape (chain, draw, dim)
+        The draws in the order they were made, and the gradient of the log density at each.
+    alpha : float
+        The most that the chance of failing right draws may be.
+    tolerance : float
+        Errors below this size, in posterior sd, are accepted.
+    names : sequence of str, optional
+        A name for each dimension. By default they are ``x[0]``, ``x[1]`` and so on.
+    progressbar : bool
+        Show progress if the check takes long.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pymc_cvt import check_draws
+    >>> x = np.random.default_rng(0).normal(size=(4, 1000, 2))
+    >>> check_draws(x, -x).verdict
+    'pass'
+    >>> x[..., 1] /= 3
+    >>> check_draws(x, -x, names=["a", "b"]).findings[0].message
+    'b: the draws are about 3 times too narrow'
+    """
+    validate(alpha, tolerance)
+    scored = Scored.from_arrays(draws, scores)
+    dim, shape = scored.usable.size, scored.order.shape
+    if names is None:
+        variables = {"x": xr.DataArray(np.empty(dim), {"x_dim_0": np.arange(dim)})}
+    else:
+        variables = {str(name): xr.DataArray(0) for name in names}
+        if isinstance(names, str) or not len(variables) == len(names) == dim:
+            raise ValueError(f"names must hold {dim} different names, one for each dimension.")
+    legend = Legend.plain(layout_of(variables), shape[0])
+
+    evidence, findings = None, []
+    if scored.order.size >= FEWEST_DRAWS:
+        progress = tracker("Checking draws", progressbar)
+        evidence = examine(scored, alpha=alpha, tolerance=tolerance, progress=progress)
+        if (lost := np.flatnonzero(~evidence.tested)).size:
+            message = "not tested, because some draws or scores are NaN or infinite. Find out why."
+            findings = [Finding(legend.owners[lost[0]], "untested", f"{listed(list(legend.labels[lost]))}: {message}")]
+    return assemble(evidence, legend, shape, alpha=alpha, tolerance=tolerance, findings=findings)

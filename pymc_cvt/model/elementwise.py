@@ -1,0 +1,131 @@
+"""Kernels for PyTensor's elementwise operations."""
+
+import pkgutil
+from functools import partial, reduce
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.graph import Apply
+from pytensor.scalar.loop import ScalarLoop
+from pytensor.tensor.elemwise import Elemwise
+from scipy import special
+
+from pymc_cvt.model.program import Kernel, Program, kernel_for
+from pymc_cvt.stein.blocks import Array
+
+
+def double(dtype: str) -> np.dtype:
+    """The dtype in which values of a PyTensor dtype are held."""
+    return np.dtype(float if dtype.startswith("float") else dtype)
+
+
+def _apply(ufunc: np.ufunc, a: Array, b: Array) -> Array:
+    """Call a binary ufunc. NumPy is slow on a short last axis, so the longest is stored last."""
+    if a.ndim < 3 or a.shape == b.shape:
+        return ufunc(a, b)
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    longest = shape.index(max(shape))
+    dtype = ufunc.resolve_dtypes((a.dtype, b.dtype, None))[-1]
+    out = np.empty((*shape[:longest], *shape[longest + 1 :], shape[longest]), dtype)
+    return ufunc(a, b, out=np.moveaxis(out, -1, longest))
+
+
+def _fold(ufunc: np.ufunc, *values: Array) -> Array:
+    """Combine any number of operands, the small ones first."""
+    first, second, *rest = sorted(values, key=np.size) if len(values) > 2 else values
+    total = _apply(ufunc, first, second)
+    for value in rest:
+        fits = total.shape == value.shape
+        total = ufunc(total, value, out=total) if fits else _apply(ufunc, total, value)
+    return total
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    if exponent.size == 1 and exponent.item() in (2, 3, 4):
+        return reduce(np.multiply, [base] * int(exponent.item()))
+    return base**exponent
+
+
+def _switch(condition: Array, yes: Array, no: Array) -> Array:
+    if condition.all() or not condition.any():
+        shape = np.broadcast_shapes(condition.shape, yes.shape, no.shape)
+        return np.broadcast_to(yes if condition.all() else no, shape)
+    return np.where(condition, yes, no)
+
+
+def _sigmoid(x: Array) -> Array:
+    out = np.negative(x)
+    np.exp(out, out=out)
+    out += 1
+    return np.reciprocal(out, out=out)
+
+
+def _softplus(x: Array) -> Array:
+    out = np.copysign(x, -1)
+    np.log1p(np.exp(out, out=out), out=out)
+    out += np.maximum(x, 0)
+    return out
+
+
+def _loop(op: ScalarLoop, program: Program, steps: Array, *values: Array) -> list[Array]:
+    """Iterate every element until it is done, as the gradients of incomplete functions do."""
+    steps, *inputs = np.broadcast_arrays(steps, *values)
+    carried = len(op.outputs) - op.is_while
+    state = [np.array(v, double(o.dtype)).ravel() for v, o in zip(inputs, op.inputs, strict=True)]
+    done, step = np.zeros(steps.size, bool), program.bind()
+    for count in range(int(steps.max(initial=0))):
+        live = np.flatnonzero(~done & (steps.ravel() > count))
+        if live.size == 0:
+            break
+        results = step(*(value[live] for value in state))
+        for value, result in zip([*state[:carried], done], results, strict=False):
+            value[live] = result
+    return [value.reshape(steps.shape) for value in [*state[:carried], done][: len(op.outputs)]]
+
+
+# Where PyTensor names no NumPy function, or a slow one.
+_FUNCTIONS: dict[type, Kernel] = {
+    ps.Add: partial(_fold, np.add),
+    ps.Mul: partial(_fold, np.multiply),
+    ps.Sub: partial(_apply, np.subtract),
+    ps.TrueDiv: partial(_apply, np.true_divide),
+    ps.Maximum: partial(_fold, np.maximum),
+    ps.Minimum: partial(_fold, np.minimum),
+    ps.AND: partial(_fold, np.bitwise_and),
+    ps.OR: partial(_fold, np.bitwise_or),
+    ps.Pow: _power,
+    ps.Switch: _switch,
+    ps.Second: lambda like, value: np.broadcast_arrays(like, value)[1],
+    ps.Cast: lambda x: x,
+    ps.Identity: lambda x: x,
+    ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    ps.Sigmoid: _sigmoid,
+    ps.Softplus: _softplus,
+    ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    ps.TriGamma: partial(special.polygamma, 1),
+}
+
+
+def _function(op: ps.ScalarOp) -> Kernel:
+    if type(op) in _FUNCTIONS:
+        return _FUNCTIONS[type(op)]
+    if isinstance(op, ScalarLoop):
+        return partial(_loop, op, Program(op.inputs, op.outputs))
+    if spec := getattr(op, "nfunc_spec", None):
+        return pkgutil.resolve_name(spec[0] if "." in spec[0] else f"numpy.{spec[0]}")
+    return np.vectorize(op.impl)
+
+
+@kernel_for.register(Elemwise)
+@kernel_for.register(ps.ScalarOp)
+def _elementwise(op: Elemwise | ps.ScalarOp, node: Apply) -> Kernel:
+    scalar_op = op.scalar_op if isinstance(op, Elemwise) else op
+    function, dtype = _function(scalar_op), double(node.outputs[0].type.dtype)
+    if len(node.outputs) > 1 or isinstance(scalar_op, ScalarLoop):
+        return lambda *values: list(function(*values))
+    # NumPy promotes small integers and booleans differently, so operands take the output's type.
+    first = int(isinstance(scalar_op, ps.Switch | ps.Second))
+    keeps_types = dtype.kind == "b" and not isinstance(scalar_op, ps.Cast)
+    if keeps_types or all(double(v.type.dtype) == dtype for v in node.inputs[first:]):
+        return function
+    return lambda *v: function(*v[:first], *(a.astype(dtype, copy=False) for a in v[first:]))

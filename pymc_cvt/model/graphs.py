@@ -1,0 +1,156 @@
+"""The graphs that we need from a model, built once and kept for the next check."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import pymc as pm
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph import Variable, rewrite_graph
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import Elemwise
+
+from pymc_cvt.model import internals
+from pymc_cvt.model.evaluate import Compiled, evaluate
+from pymc_cvt.model.program import Program
+
+
+def uses(graph: Variable, op: type) -> bool:
+    """Whether an Op of that type takes part in ``graph``."""
+    return any(v.owner and isinstance(v.owner.op, op) for v in ancestors([graph]))
+
+
+def simplified(graphs: Sequence[Variable]) -> list[Variable]:
+    """The graphs with PyTensor's rewrites for numerical stability, and none for speed."""
+    return rewrite_graph(list(graphs), include=("canonicalize", "stabilize"), clone=True)
+
+
+def gradients(cost: Variable, inputs: Sequence[Variable]) -> list[Variable | None]:
+    """The gradient of ``cost`` in each input, or None where there is none."""
+    floats = [v for v in inputs if v.type.dtype.startswith("float")]
+    try:
+        found = pt.grad(cost, floats, disconnected_inputs="ignore") if floats else []
+    except (NotImplementedError, TypeError, AttributeError):  # All three mean "no gradient".
+        found = [gradients(cost, [v])[0] if len(floats) > 1 else None for v in floats]
+    return list(map(dict(zip(floats, found, strict=True)).get, inputs))
+
+
+def plain_inputs(
+    inputs: Sequence[Variable], outputs: Sequence[Variable]
+) -> tuple[list[Variable], list[Variable]]:
+    """The same function on ordinary tensors, where `pymc.dims` has named dimensions."""
+    if all(isinstance(v, pt.TensorVariable) for v in inputs):
+        return list(inputs), list(outputs)
+    plain = [pt.tensor(v.name, dtype=v.type.dtype, shape=v.type.shape) for v in inputs]
+    named = {v: v.type.filter_variable(tensor) for v, tensor in zip(inputs, plain, strict=True)}
+    return plain, internals.as_tensors(clone_replace(list(outputs), named))
+
+
+class Graphs:
+    """Programs for one model, on its full data. Lists follow ``model.free_RVs``.
+
+    Programs take either the variables' own values or their unconstrained ones.
+    """
+
+    def __init__(self, model: pm.Model) -> None:
+        minibatched = [rv for rv in model.observed_RVs + model.potentials if _minibatched(model, rv)]
+        self.minibatched = [rv.name for rv in minibatched]
+        self.unscaled = [
+            rv.name
+            for rv in minibatched
+            if rv in model.observed_RVs and not isinstance(rv.owner.op, internals.MinibatchRandomVariable)
+        ]
+        self.model = internals.on_full_data(model) if minibatched else model
+        self.rvs = list(self.model.free_RVs)
+        self.values = [self.model.rvs_to_values[rv] for rv in self.rvs]
+        self.transforms = [self.model.rvs_to_transforms[rv] for rv in self.rvs]
+        self._compiled: dict[str, tuple[Program, Program]] = {}
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each free variable, under the current data."""
+        unknown = [rv for rv in self.rvs if None in rv.type.shape]
+        graphs = [tensor.shape for tensor in internals.as_tensors(unknown)]
+        folded = internals.constant_fold(graphs, raise_not_constant=False) if graphs else []
+        found = dict(zip(unknown, evaluate([pt.as_tensor(s) for s in folded]), strict=True))
+        return [tuple(map(int, found.get(rv, rv.type.shape))) for rv in self.rvs]
+
+    @cached_property
+    def factors(self) -> dict[str, Variable]:
+        """Each variable's and potential's term of the log density, with its Jacobian."""
+        model = self.model
+        names = [v.name for v in model.free_RVs + model.observed_RVs + model.potentials]
+        terms = [pt.as_tensor(t, allow_xtensor_conversion=True) for t in model.logp(sum=False)]
+        return dict(zip(names, terms, strict=True))
+
+    def parents(self, graph: Variable) -> list[int]:
+        """The free variables on whose unconstrained values ``graph`` depends."""
+        found = set(ancestors([graph]))
+        return [k for k, value in enumerate(self.values) if value in found]
+
+    def has_point_mass(self, k: int) -> bool:
+        """Whether the variable's prior or a potential singles out an exact value of it."""
+        terms = [self.factors[v.name] for v in (self.rvs[k], *self.model.potentials)]
+        nodes = [v.owner for v in ancestors(terms) if v.owner and self.values[k] in v.owner.inputs]
+        return any(isinstance(n.op, Elemwise) and isinstance(n.op.scalar_op, ps.EQ) for n in nodes)
+
+    @cached_property
+    def _density(self) -> tuple[list[Variable], list[Variable], list[bool]]:
+        inputs, terms = plain_inputs(self.values, list(self.factors.values()))
+        logp = internals.rewrite_pregrad(clone_replace(pt.add(0.0, *(t.sum() for t in terms))))
+        scores = gradients(logp, inputs)
+        outputs = simplified([logp, *(score for score in scores if score is not None)])
+        return inputs, outputs, [score is not None for score in scores]
+
+    @property
+    def differentiable(self) -> list[bool]:
+        """Which free variables have a score."""
+        return self._density[2]
+
+    def density(self, compile_kwargs: dict[str, Any] | None) -> tuple[Program, Program]:
+        """The log density alone, and the log density followed by the scores that exist."""
+        inputs, outputs, _ = self._density
+        if (key := repr(compile_kwargs or {})) not in self._compiled:
+            logp, both = (
+                Compiled(inputs, some, compile_kwargs) if compile_kwargs else Program(inputs, some)
+                for some in (outputs[:1], outputs)
+            )
+            self._compiled[key] = logp, both
+        return self._compiled[key]
+
+    def of_values(self, graphs: Sequence[Variable]) -> Program:
+        """A program for graphs of the unconstrained values."""
+        return Program(*plain_inputs(self.values, graphs))
+
+    @cached_property
+    def terms(self) -> Program:
+        """The sum of each of `factors`."""
+        inputs, terms = plain_inputs(self.values, list(self.factors.values()))
+        return Program(inputs, simplified([term.sum() for term in terms]))
+
+    def transform(self, k: int, method: str) -> Program:
+        """A method of one variable's transform, of its argument and then every variable's value."""
+        rv, naturals = self.rvs[k], [rv.type() for rv in self.rvs]
+        argument = (rv if method == "forward" else self.values[k]).type()
+        graph = getattr(self.transforms[k], method)(argument, *rv.owner.inputs)
+        known = dict(zip(self.rvs, naturals, strict=True))
+        known |= {seen: self.model.rvs_to_values[seen] for seen in self.model.observed_RVs}
+        graphs = internals.replace_vars_in_graphs([graph], known)
+        return Program(*plain_inputs([argument, *naturals], graphs))
+
+
+def _minibatched(model: pm.Model, rv: Variable) -> bool:
+    return any(uses(v, internals.MinibatchOp) for v in (rv, model.rvs_to_values.get(rv, rv)))
+
+
+def graphs_of(model: pm.Model) -> Graphs:
+    """The graphs of ``model`` as it is now. New data needs no new graphs, but new variables do."""
+    parts = (*model.named_vars.values(), *model.rvs_to_values.values())
+    wiring = [v.owner and (v.owner.op, *v.owner.inputs) for v in ancestors(parts + tuple(model.potentials))]
+    return _cached(model, (parts, tuple(wiring), tuple(map(id, model.rvs_to_transforms.values()))))
+
+
+@lru_cache(4)
+def _cached(model: pm.Model, state: tuple) -> Graphs:
+    return Graphs(model)

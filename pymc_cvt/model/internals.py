@@ -1,0 +1,51 @@
+"""Every semi-private name that we take from PyMC, PyTensor, ArviZ and Bambi."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+from arviz_base.utils import _var_names as select_names
+from pymc.backends.arviz import find_constants
+from pymc.backends.base import MultiTrace
+from pymc.data import MinibatchOp
+from pymc.logprob.utils import CheckParameterValue
+from pymc.model.transform.basic import remove_minibatched_nodes
+from pymc.pytensorf import constant_fold, replace_vars_in_graphs, rewrite_pregrad
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pymc.variational.opvi import Approximation
+from pytensor.graph import Variable, rewrite_graph
+from pytensor.tensor.subtensor import unflatten_index_variables
+
+__all__ = [
+    "Approximation",
+    "CheckParameterValue",
+    "MinibatchOp",
+    "MinibatchRandomVariable",
+    "MultiTrace",
+    "constant_fold",
+    "find_constants",
+    "replace_vars_in_graphs",
+    "rewrite_pregrad",
+    "select_names",
+    "unflatten_index_variables",
+]
+
+
+def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
+    """The same graphs without the named dimensions of `pymc.dims`."""
+    tensors = [pt.as_tensor(graph, allow_xtensor_conversion=True) for graph in graphs]
+    return rewrite_graph(tensors, include=("lower_xtensor",), clone=True) if tensors else []
+
+
+def on_full_data(model: pm.Model) -> pm.Model:
+    """A copy of ``model`` whose minibatches are all the data."""
+    # PyMC cannot copy a model that has initial values, and the density does not use them.
+    bare = object.__new__(type(model))
+    vars(bare).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs), _parent=None)
+    return remove_minibatched_nodes(bare)
+
+
+def undo_bambi(trace: Any, bambi_model: Any) -> Any:
+    """A copy of ``trace`` with the centred intercept and the offsets that Bambi sampled."""
+    return bambi_model._re_center_intercept(trace)

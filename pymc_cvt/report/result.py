@@ -1,0 +1,100 @@
+"""The record that a check returns."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import pandas as pd
+import xarray as xr
+
+from pymc_cvt.report import text
+
+type Verdict = Literal["pass", "fail", "inconclusive"]
+
+# Root causes come before their symptoms. The last two withhold a pass; all others fail.
+CAUSES = ("mismatch", "minibatch", "transform", "density", "gradient", "draws", "untested", "chains")
+UNDECIDED = CAUSES[-2:]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is wrong, or that kept the check from deciding.
+
+    Attributes
+    ----------
+    variable : str
+        The model's name for the variable most concerned.
+    cause : str
+        One of "mismatch", "minibatch", "transform", "density", "gradient" and "draws", which
+        fail the check, or "untested" and "chains", which leave it inconclusive.
+    message : str
+    """
+
+    variable: str
+    cause: str
+    message: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CVTResult:
+    """The verdict of a check, with its reasons and figures.
+
+    Attributes
+    ----------
+    verdict : {"pass", "fail", "inconclusive"}
+    pvalue : float
+        One p-value for the whole check: 0 after a fault that is not a matter of chance, and NaN
+        if nothing could be tested.
+    alpha, tolerance : float
+        As given to the check.
+    findings : list of Finding
+        Most important first. Empty after a pass.
+    table : DataFrame
+        A row per scalar, labelled as in ArviZ. ``pvalue`` allows for the number of identities
+        in the whole check, so it can be compared with ``alpha`` as it is. ``mean_shift`` is the
+        error of the mean in target sd, and ``sd_ratio`` the draws' sd over the target's.
+    identities : DataFrame
+        A row per identity, with its ``estimate``, ``mcse`` and unadjusted ``pvalue``.
+    scope : str
+        What was checked.
+    notes : list of str
+        The smallest error that could have been seen, and any limits of this check.
+    layout : Dataset
+        For each variable, with its dims and coords, the position of its scalars in ``table``.
+    detail : Dataset
+        What the plots show of the worst few scalars.
+    fingerprint : str
+        Identifies the draws that were checked.
+    """
+
+    verdict: Verdict
+    pvalue: float
+    alpha: float
+    tolerance: float
+    findings: list[Finding]
+    table: pd.DataFrame
+    identities: pd.DataFrame
+    scope: str
+    notes: list[str]
+    layout: xr.Dataset = field(default_factory=xr.Dataset)
+    detail: xr.Dataset = field(default_factory=xr.Dataset)
+    fingerprint: str = ""
+
+    @property
+    def passed(self) -> bool:
+        """Whether the verdict is "pass"."""
+        return self.verdict == "pass"
+
+    def __bool__(self) -> bool:
+        """The same as `passed`, so that ``assert cvt_check(...)`` cannot hold by accident."""
+        return self.passed
+
+    def __repr__(self) -> str:
+        return text.report(self)
+
+
+def decide(findings: list[Finding], pvalue: float, alpha: float) -> tuple[Verdict, float, list[Finding]]:
+    """The verdict, the p-value that goes with it, and the findings with root causes first."""
+    findings = sorted(dict.fromkeys(findings), key=lambda finding: CAUSES.index(finding.cause))
+    if findings and findings[0].cause not in UNDECIDED:
+        return "fail", pvalue if pvalue < alpha else 0.0, findings
+    return "pass" if pvalue >= alpha and not findings else "inconclusive", pvalue, findings

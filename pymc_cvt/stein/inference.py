@@ -1,0 +1,114 @@
+"""Monte Carlo errors and p-values for the means of autocorrelated, skewed series.
+
+Everything works on sums over consecutive batches of draws, so one pass over the draws is enough.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import fft, special
+
+from pymc_cvt.stein.blocks import Array
+
+BATCHES = 256
+# Cosines slower than this many autocorrelation times see a spectrum that is flat within 3%.
+TIMES_PER_COSINE = 5
+
+
+@dataclass(frozen=True)
+class Mean:
+    """Estimated means, with a test of each against zero.
+
+    ``statistic`` is the t statistic after the correction for skewness; ``pvalue`` is two-sided.
+    """
+
+    estimate: Array
+    mcse: Array
+    statistic: Array
+    pvalue: Array
+
+
+def batch_counts(chains: int, draws: int, batches: int = BATCHES) -> Array:
+    """Sizes of about ``batches`` near-equal batches, shaped (chain, batch)."""
+    per_chain = min(draws, 2 * max(2, batches // (2 * chains)))
+    return np.tile(np.diff(np.arange(per_chain + 1) * draws // per_chain), (chains, 1))
+
+
+def autocorrelation_time(sums: Array, counts: Array, variance: Array) -> Array:
+    """Draws per effective draw, by Geyer's initial monotone sequence on batch sums.
+
+    ``sums`` is shaped (chain, batch, series) and ``variance`` is that of a single draw. Taking
+    deviations from the grand mean makes chains that disagree look slow. Constant series get 1.
+    """
+    length = sums.shape[1]
+    mean = sums.sum((0, 1), dtype=float) / counts.sum()
+    deviations = sums - (counts[..., None] * mean).astype(sums.dtype)
+    spectrum = (np.abs(fft.rfft(deviations, 2 * length, axis=1)) ** 2).sum(0)
+    lagged = fft.irfft(spectrum, axis=0)[: length + length % 2] / counts.sum()
+    pairs = np.minimum.accumulate(np.maximum(lagged[::2] + lagged[1::2], 0), axis=0)
+    long_run = np.maximum(2 * pairs.sum(0) - lagged[0], 0)
+    return np.divide(long_run, variance, out=np.ones_like(mean), where=variance > 0)
+
+
+def degrees_of_freedom(counts: Array, time: float) -> int:
+    """How many cosines estimate the error of a mean over these (chain, batch) counts."""
+    allowed = min(counts.sum() / (TIMES_PER_COSINE * max(time, 1)), counts.size / 2)
+    return max(int(allowed), len(counts) - 1, 1)
+
+
+def assess(
+    sums: Array, counts: Array, dof: int, *, slack: ArrayLike = 0.0, unseen: ArrayLike = 0.0
+) -> Mean:
+    """Test the mean of each series against zero.
+
+    The chains are laid end to end, and the long-run variance is the mean square of the ``dof``
+    slowest cosine coefficients. Two corrections keep the far tail of Student's t honest. Hall's
+    transformation removes skewness, moved toward the unfavourable side by half its size and two
+    standard errors, because a sample that misses a tail also misses its skewness. Excess kurtosis lowers the
+    degrees of freedom, by Satterthwaite's rule.
+
+    Parameters
+    ----------
+    sums : ndarray, shape (batch, series)
+    counts : ndarray, shape (batch,)
+    dof : int
+    slack : array_like
+        Means within this distance of zero count as zero.
+    unseen : array_like
+        Long-run variance that the series are known to have but do not show.
+    """
+    total, batches = counts.sum(), len(counts)
+    estimate = sums.sum(0, dtype=float) / total
+    deviations = sums - counts[:, None] * estimate
+    middle = (np.cumsum(counts) - counts / 2) / total
+    slow = np.sqrt(2) * np.cos(np.pi * np.arange(1, dof + 1)[:, None] * middle) @ deviations
+    mcse = np.sqrt(np.einsum("kt,kt->t", slow, slow) / dof + np.multiply(unseen, total)) / total
+
+    groups = min(2 * dof + 2, batches)
+    if groups < batches:
+        deviations = (np.arange(batches) * groups // batches == np.c_[:groups]) @ deviations
+    with np.errstate(all="ignore"):
+        squares = deviations**2
+        spread = squares.sum(0)
+        skew = np.nan_to_num(np.einsum("bt,bt->t", squares, deviations) / spread**1.5)
+        kurtosis = np.einsum("bt,bt->t", squares, squares) / spread**2 - 3 / (groups + 2)
+        excess = np.maximum(np.abs(estimate) - slack, 0)
+        t = np.minimum(np.where(excess == 0, 0, excess / mcse), 1e30)
+    skew *= np.sign(estimate)
+    skew -= np.abs(skew) / 2 + 2 * np.sqrt(6) / groups
+    t = np.clip(t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6, 0, t)
+    pvalue = 2 * special.stdtr(1 / (1 / dof + np.fmax(kurtosis, 0) / 2), -t)
+    return Mean(estimate, mcse, np.sign(estimate) * t, pvalue)
+
+
+def mean_of(terms: Array) -> Mean:
+    """Estimate and test the means of ``terms``, shaped (chain, draw, ...)."""
+    chains, draws, *shape = terms.shape
+    flat = terms.reshape(chains * draws, -1).astype(float, copy=False)
+    counts = batch_counts(chains, draws)
+    sums = np.add.reduceat(flat, np.cumsum(counts) - counts.ravel())
+    times = autocorrelation_time(sums.reshape(*counts.shape, -1), counts, flat.var(0))
+    dof = degrees_of_freedom(counts, np.max(times, initial=1, where=np.isfinite(times)))
+    found = assess(sums, counts.ravel(), dof)
+    return Mean(*(a.reshape(shape) for a in vars(found).values()))
