@@ -72,5 +72,11 @@ def check_draws(
         evidence = examine(scored, alpha=alpha, tolerance=tolerance, progress=progress)
         if (lost := np.flatnonzero(~evidence.tested)).size:
             message = "not tested, because some draws or scores are NaN or infinite. Find out why."
-            findings = [Finding(legend.owners[lost[0]], "untested", f"{listed(list(legend.labels[lost]))}: {message}")]
+            findings = [
+                Finding(
+                    legend.owners[lost[0]],
+                    "untested",
+                    f"{listed(list(legend.labels[lost]))}: {message}",
+                )
+            ]
     return assemble(evidence, legend, shape, alpha=alpha, tolerance=tolerance, findings=findings)

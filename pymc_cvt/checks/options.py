@@ -9,6 +9,8 @@ def validate(alpha: float, tolerance: float = 0.0) -> None:
         if not isinstance(value, Real):
             raise TypeError(f"{name} must be a number, not {value!r}.")
     if not 0 < alpha < 1:
-        raise ValueError(f"alpha must lie between 0 and 1, not {alpha}. It is the chance of a false alarm, such as 0.01.")
+        raise ValueError(
+            f"alpha must lie between 0 and 1, not {alpha}. It is the chance of a false alarm, such as 0.01."
+        )
     if not 0 <= tolerance < float("inf"):
         raise ValueError(f"tolerance must be a size in posterior sd, 0 or more, not {tolerance}.")

@@ -65,7 +65,10 @@ class Compiled(Program):
     """A program that PyTensor compiles with the user's ``compile_kwargs``, and runs draw by draw."""
 
     def __init__(
-        self, inputs: Sequence[Variable], outputs: Sequence[Variable], compile_kwargs: dict[str, Any]
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        compile_kwargs: dict[str, Any],
     ) -> None:
         options = {"on_unused_input": "ignore", "allow_input_downcast": True, **compile_kwargs}
         self._function = pm.compile(inputs, outputs, **options)
@@ -78,7 +81,10 @@ class Compiled(Program):
         with ONE_AT_A_TIME:
             rows = range(max(map(len, inputs)))
             draws = [self._function(*(v[row % len(v)] for v in inputs)) for row in rows]
-        return [np.concatenate([batched(value) for value in output]) for output in zip(*draws, strict=True)]
+        return [
+            np.concatenate([batched(value) for value in output])
+            for output in zip(*draws, strict=True)
+        ]
 
 
 def evaluate(outputs: Sequence[Variable]) -> list[Array]:

@@ -15,6 +15,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pymc_cvt.model import internals
 from pymc_cvt.model.evaluate import Compiled, evaluate
 from pymc_cvt.model.program import Program
+from pymc_cvt.stein.blocks import Array
 
 
 def uses(graph: Variable, op: type) -> bool:
@@ -55,18 +56,23 @@ class Graphs:
     """
 
     def __init__(self, model: pm.Model) -> None:
-        minibatched = [rv for rv in model.observed_RVs + model.potentials if _minibatched(model, rv)]
+        minibatched = [
+            rv for rv in model.observed_RVs + model.potentials if _minibatched(model, rv)
+        ]
         self.minibatched = [rv.name for rv in minibatched]
         self.unscaled = [
             rv.name
             for rv in minibatched
-            if rv in model.observed_RVs and not isinstance(rv.owner.op, internals.MinibatchRandomVariable)
+            if rv in model.observed_RVs
+            and not isinstance(rv.owner.op, internals.MinibatchRandomVariable)
         ]
         self.model = internals.on_full_data(model) if minibatched else model
         self.rvs = list(self.model.free_RVs)
         self.values = [self.model.rvs_to_values[rv] for rv in self.rvs]
         self.transforms = [self.model.rvs_to_transforms[rv] for rv in self.rvs]
         self._compiled: dict[str, tuple[Program, Program]] = {}
+        # The points, log densities and scores of the last trace.
+        self.last_scored: tuple[Array, Array, Array] | None = None
 
     def shapes(self) -> list[tuple[int, ...]]:
         """The shape of each free variable, under the current data."""
@@ -119,6 +125,18 @@ class Graphs:
             self._compiled[key] = logp, both
         return self._compiled[key]
 
+    @cached_property
+    def naturals(self) -> dict[str, Variable]:
+        """Each free variable and Deterministic, as a graph of the unconstrained values."""
+        variables = self.rvs + self.model.deterministics
+        return dict(
+            zip(
+                [v.name for v in variables],
+                self.model.replace_rvs_by_values(variables),
+                strict=True,
+            )
+        )
+
     def of_values(self, graphs: Sequence[Variable]) -> Program:
         """A program for graphs of the unconstrained values."""
         return Program(*plain_inputs(self.values, graphs))
@@ -147,7 +165,10 @@ def _minibatched(model: pm.Model, rv: Variable) -> bool:
 def graphs_of(model: pm.Model) -> Graphs:
     """The graphs of ``model`` as it is now. New data needs no new graphs, but new variables do."""
     parts = (*model.named_vars.values(), *model.rvs_to_values.values())
-    wiring = [v.owner and (v.owner.op, *v.owner.inputs) for v in ancestors(parts + tuple(model.potentials))]
+    wiring = [
+        v.owner and (v.owner.op, *v.owner.inputs)
+        for v in ancestors(parts + tuple(model.potentials))
+    ]
     return _cached(model, (parts, tuple(wiring), tuple(map(id, model.rvs_to_transforms.values()))))
 
 

@@ -42,7 +42,9 @@ def on_full_data(model: pm.Model) -> pm.Model:
     """A copy of ``model`` whose minibatches are all the data."""
     # PyMC cannot copy a model that has initial values, and the density does not use them.
     bare = object.__new__(type(model))
-    vars(bare).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs), _parent=None)
+    vars(bare).update(
+        vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs), _parent=None
+    )
     return remove_minibatched_nodes(bare)
 
 

@@ -13,12 +13,12 @@ from pytensor.graph import Apply, Op
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor import basic, extra_ops, math, subtensor
-from pytensor.tensor.reshape import JoinDims, SplitDims
-from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.reshape import JoinDims, SplitDims
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from scipy import linalg
 
 from pymc_cvt.model.elementwise import double
@@ -57,7 +57,9 @@ def _unchanged(op: Op, node: Apply) -> Kernel:
 @kernel_for.register(CheckAndRaise)
 def _check(op: CheckAndRaise, node: Apply) -> Kernel:
     """A draw that fails a check gets zero density, as in PyMC's compiled functions."""
-    failed = -np.inf if isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf else np.nan
+    failed = (
+        -np.inf if isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf else np.nan
+    )
 
     def kernel(x: Array, *conditions: Array) -> Array | None:
         holds = np.all(_aligned(conditions), axis=0)
@@ -83,7 +85,11 @@ def _length(op: Shape_i, node: Apply) -> Kernel:
 @kernel_for.register(DimShuffle)
 def _shuffle(op: DimShuffle, node: Apply) -> Kernel:
     axes = (0, *(axis + 1 for axis in (*op.shuffle, *op.drop)))
-    index = (slice(None), *(None if a == "x" else slice(None) for a in op.new_order), *[0] * len(op.drop))
+    index = (
+        slice(None),
+        *(None if a == "x" else slice(None) for a in op.new_order),
+        *[0] * len(op.drop),
+    )
     return lambda x: x.transpose(axes)[index]
 
 
@@ -157,7 +163,9 @@ def _positions(op: Op, core: tuple[int, ...], indices: Sequence[Array]) -> Array
     flat = _numbered(core)
     if _shared(*indices):
         return np.asarray(flat[_slices(op, indices)[1:]])[None]
-    if any(index.dtype == bool for index in indices) or not all(isinstance(e, int) for e in op.idx_list):
+    if any(index.dtype == bool for index in indices) or not all(
+        isinstance(e, int) for e in op.idx_list
+    ):
         return None
     # An index can only be out of range at a neighbouring value that the prior rules out.
     ndim = max(index.ndim for index in indices)
@@ -206,7 +214,9 @@ def _update(op: Op, node: Apply) -> Kernel:
             for row, positions, values in zip(flat, _expand(at, len(out)), y, strict=True):
                 row[:] = row + np.bincount(positions, values, len(row))
         else:
-            np.add.at(flat.ravel(), (at + np.arange(len(out))[:, None] * flat.shape[1]).ravel(), y.ravel())
+            np.add.at(
+                flat.ravel(), (at + np.arange(len(out))[:, None] * flat.shape[1]).ravel(), y.ravel()
+            )
         return out
 
     return kernel
@@ -246,7 +256,9 @@ def _solve_triangular(op: SolveTriangular, node: Apply) -> Kernel:
             return None
         if len(a) == 1:
             sides = b.swapaxes(0, 1)
-            x = linalg.solve_triangular(a[0], sides.reshape(size, -1), lower=op.lower, check_finite=False)
+            x = linalg.solve_triangular(
+                a[0], sides.reshape(size, -1), lower=op.lower, check_finite=False
+            )
             return x.reshape(sides.shape).swapaxes(0, 1)
         x = np.array(_padded(_expand(b, len(a)).reshape(len(a), size, -1), 3), float)
         for i in range(size) if op.lower else reversed(range(size)):
@@ -268,7 +280,8 @@ def _blockwise(op: Blockwise, node: Apply) -> Kernel:
     def kernel(*values: Array) -> list[Array]:
         batch = np.broadcast_shapes(*(value.shape[:lead] for value in values))
         flat = [
-            v if max(v.shape[:lead]) == 1 else np.broadcast_to(v, batch + v.shape[lead:]) for v in values
+            v if max(v.shape[:lead]) == 1 else np.broadcast_to(v, batch + v.shape[lead:])
+            for v in values
         ]
         results = core(*(v.reshape(np.prod(v.shape[:lead]), *v.shape[lead:]) for v in flat))
         return [_expand(r, int(np.prod(batch))).reshape(batch + r.shape[1:]) for r in results]
@@ -292,11 +305,15 @@ def _scan(op: Scan, node: Apply) -> Kernel | None:
     def kernel(steps: Array, *values: Array) -> list[Array] | None:
         if len(steps) > 1 or steps[0] == 0:
             return None
-        sequences, buffers, carried, lengths = (values[a:b] for a, b in zip(cuts, cuts[1:], strict=False))
+        sequences, buffers, carried, lengths = (
+            values[a:b] for a, b in zip(cuts, cuts[1:], strict=False)
+        )
         step = body.bind(*values[cuts[-1] :])
         rows = [list(b.swapaxes(0, 1)) for b in buffers] + [[None] * int(n[0]) for n in lengths]
         for t in range(steps[0]):
-            taps = [r[t + s + tap] for r, s, ts in zip(rows, starts, reads, strict=True) for tap in ts]
+            taps = [
+                r[t + s + tap] for r, s, ts in zip(rows, starts, reads, strict=True) for tap in ts
+            ]
             results = iter(step(*(sequence[:, t] for sequence in sequences), *taps, *carried))
             for row, start, offsets in zip(rows, starts, writes, strict=True):
                 for offset in offsets:

@@ -49,15 +49,22 @@ def _perform(node: Apply, *values: Array) -> list[Array]:
         value if value.dtype == object else value.astype(variable.type.dtype, copy=False)
         for variable, value in zip(node.inputs, values, strict=True)
     )
-    pure = type(node.op).__module__.startswith("pytensor.tensor") and not isinstance(node.op, HasInnerGraph)
+    pure = type(node.op).__module__.startswith("pytensor.tensor") and not isinstance(
+        node.op, HasInnerGraph
+    )
     draws = []
     with nullcontext() if pure else ONE_AT_A_TIME:
         for row in range(max(map(len, values), default=1)):
             cells: list[list[Any]] = [[None] for _ in node.outputs]
-            inputs = [v[row % len(v)] if v.dtype == object else v[row % len(v), ...] for v in values]
+            inputs = [
+                v[row % len(v)] if v.dtype == object else v[row % len(v), ...] for v in values
+            ]
             node.op.perform(node, inputs, cells)
             draws.append([batched(cell[0]) for cell in cells])
-    return [np.concatenate(output) if len(output) > 1 else output[0] for output in zip(*draws, strict=True)]
+    return [
+        np.concatenate(output) if len(output) > 1 else output[0]
+        for output in zip(*draws, strict=True)
+    ]
 
 
 def runner(node: Apply) -> Callable[..., Sequence[Array]]:
@@ -86,7 +93,10 @@ class Program:
     """
 
     def __init__(
-        self, inputs: Sequence[Variable], outputs: Sequence[Variable], given: Sequence[Variable] = ()
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        given: Sequence[Variable] = (),
     ) -> None:
         self._arity = len(inputs)
         self._sources: list[Variable | None] = [None] * (len(inputs) + len(given))
@@ -110,7 +120,9 @@ class Program:
             reads = [slot(variable) for variable in node.inputs]
             if isinstance(node.op, OpFromGraph):
                 inner = dict(zip(node.op.inner_inputs, reads, strict=True))
-                slots.update(zip(node.outputs, self._lay_out(node.op.inner_outputs, inner), strict=True))
+                slots.update(
+                    zip(node.outputs, self._lay_out(node.op.inner_outputs, inner), strict=True)
+                )
                 continue
             writes = [slot(variable) for variable in node.outputs]
             varies = not self._varying.isdisjoint(reads)

@@ -42,14 +42,18 @@ def _identities(evidence: Evidence, legend: Legend) -> pd.DataFrame:
     codes, unique = pd.factorize(np.append(names, ""))
     for source, name in (("column", "label"), ("other", "other")):
         table[name] = pd.Categorical.from_codes(codes[table[source]], unique.astype(str))
-    return table[["label", "other", "chain", "family", "identity", "estimate", "mcse", "pvalue", "adjusted"]]
+    return table[
+        ["label", "other", "chain", "family", "identity", "estimate", "mcse", "pvalue", "adjusted"]
+    ]
 
 
 def _detail(evidence: Evidence, legend: Legend) -> xr.Dataset:
     """Close-ups of the worst scalars."""
     identities = evidence.identities[evidence.identities["votes"]]
     worst = identities.nsmallest(20 * CLOSE_UPS, "adjusted").sort_values(["adjusted", "pvalue"])
-    candidates = np.append(worst[["column", "other"]].to_numpy().ravel(), np.flatnonzero(evidence.tested))
+    candidates = np.append(
+        worst[["column", "other"]].to_numpy().ravel(), np.flatnonzero(evidence.tested)
+    )
     columns = pd.unique(candidates[candidates != NONE])
     columns = columns[(legend.row[columns] >= 0) & legend.selected[columns]][:CLOSE_UPS]
     rows = legend.row[columns]
@@ -66,7 +70,6 @@ def assemble(
     tolerance: float,
     findings: Sequence[Finding] = (),
     notes: Sequence[str] = (),
-    fingerprint: str = "",
 ) -> CVTResult:
     """Word the evidence, add it to the ``findings`` made so far, and give the verdict.
 
@@ -88,5 +91,15 @@ def assemble(
     verdict, pvalue, findings = decide(findings, pvalue, alpha)
     scope = f"{counted(len(table), 'scalar')}, {counted(shape[0], 'chain')} of {counted(shape[1], 'draw')}"
     return CVTResult(
-        verdict, pvalue, alpha, tolerance, findings, table, identities, scope, notes, legend.layout, detail, fingerprint
+        verdict,
+        pvalue,
+        alpha,
+        tolerance,
+        findings,
+        table,
+        identities,
+        scope,
+        notes,
+        legend.layout,
+        detail,
     )

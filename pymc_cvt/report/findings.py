@@ -54,7 +54,11 @@ def _width(ratio: float) -> str:
 def _marginal(flags: pd.DataFrame, evidence: Evidence, legend: Legend) -> str:
     """Describe one column, given its flagged identities with the strongest first."""
     column, first = flags["column"].iloc[0], flags.iloc[0]
-    sizes, direction, seen = evidence.sizes.iloc[column], legend.direction(column), set(flags["identity"])
+    sizes, direction, seen = (
+        evidence.sizes.iloc[column],
+        legend.direction(column),
+        set(flags["identity"]),
+    )
     faults = []
     if "location" in seen:
         way = "high" if sizes["mean_shift"] * direction > 0 else "low"
@@ -74,7 +78,10 @@ def _by_variable(flags: pd.DataFrame, evidence: Evidence, legend: Legend) -> Ite
         columns = own["column"].unique()
         if (legend.row[columns] >= 0).any():
             columns = columns[legend.row[columns] >= 0]
-        messages = [_marginal(own[own["column"] == c], evidence, legend) for c in columns[:MOST_PER_VARIABLE]]
+        messages = [
+            _marginal(own[own["column"] == c], evidence, legend)
+            for c in columns[:MOST_PER_VARIABLE]
+        ]
         if (more := len(columns) - MOST_PER_VARIABLE) > 0:
             messages[-1] += f" (and {variable} is off in {counted(more, 'more element')})"
         yield from (Finding(str(variable), "draws", message) for message in messages)
@@ -119,14 +126,18 @@ def _widespread(flag: Any, evidence: Evidence, legend: Legend) -> Finding:
     t, owners = parts["statistic"], legend.owners[parts["column"]]
     lean = t * np.sign(flag.estimate) if flag.identity == f"pooled {field}" else t**2 - 1
     share = lean.groupby(owners).sum() / np.sqrt(lean.groupby(owners).size())
-    names = list(share[share >= min(share.max(), share.max() / 2)].sort_values(ascending=False).index)
+    names = list(
+        share[share >= min(share.max(), share.max() / 2)].sort_values(ascending=False).index
+    )
     if flag.identity == "pooled pairs":
         fault = "many correlations are slightly wrong"
     elif flag.identity.startswith("pooled"):
         fault = f"taken together, the draws are {_meaning(field, flag.estimate)}"
         sizes = evidence.sizes.iloc[parts["column"][np.isin(owners, names)]]
         if field in ("location", "scale"):
-            off = sizes["mean_shift"].mean() if field == "location" else sizes["sd_ratio"].mean() - 1
+            off = (
+                sizes["mean_shift"].mean() if field == "location" else sizes["sd_ratio"].mean() - 1
+            )
             fault += f" by about {_about(abs(off))} posterior sd"
     else:
         fault = f"many elements are slightly off in {field}, in either direction"
@@ -143,7 +154,9 @@ def draw_faults(evidence: Evidence, legend: Legend, alpha: float) -> list[Findin
     family = flags["family"]
     own = flags[family.isin(["location", "scale", "shape", "local"])]
     # A fault in one marginal disturbs its neighbours' conditional and pair terms too.
-    findings = list(_by_variable(own if len(own) else flags[family == "conditional"], evidence, legend))
+    findings = list(
+        _by_variable(own if len(own) else flags[family == "conditional"], evidence, legend)
+    )
     chains = flags[(family == "chain") & ~flags["column"].isin(own["column"])]
     if chains["chain"].nunique() == 1 or not findings:
         findings += _chain(chains, evidence, legend)
@@ -154,7 +167,9 @@ def draw_faults(evidence: Evidence, legend: Legend, alpha: float) -> list[Findin
     pairs = pairs[~pd.DataFrame(np.sort(pairs[["column", "other"]])).duplicated().to_numpy()]
     findings += [_dependence(flag, evidence, legend) for flag in pairs.head(3).itertuples()]
     first = next(flags.itertuples())
-    if not findings or (first.family == "pooled" and len(own["column"].unique()) < 3 < len(legend.row) / 10):
+    if not findings or (
+        first.family == "pooled" and len(own["column"].unique()) < 3 < len(legend.row) / 10
+    ):
         describe = _dependence if first.identity == "hub" else _widespread
         findings.append(describe(first, evidence, legend))
     return findings
@@ -173,19 +188,27 @@ def poor_chains(evidence: Evidence, legend: Legend) -> list[Finding]:
     if scored.copied:
         faults.append((slowest, "some chains are copies of others. Give each chain its own seed."))
     if frozen.size:
-        faults.append((frozen[0], "the draws never move. Check the sampler and its initial values."))
+        faults.append(
+            (frozen[0], "the draws never move. Check the sampler and its initial values.")
+        )
     if (rhat := mixing.rhat[split]) > WORST_RHAT and scored.order.shape[1] >= 50:
         advice = "Tune for longer or reparameterise."
-        faults.append((split, f"the chains disagree (R-hat {rhat:.3g}, above {WORST_RHAT}). {advice}"))
+        faults.append(
+            (split, f"the chains disagree (R-hat {rhat:.3g}, above {WORST_RHAT}). {advice}")
+        )
     if (ess := mixing.ess[slowest]) < ENOUGH_DRAWS:
         size = f"about {ess:.0f}, under {ENOUGH_DRAWS}"
         faults.append((slowest, f"the effective sample size is {size}. Draw more samples."))
-    return [Finding(legend.owners[c], "chains", f"{legend.name(c)}: {fault}") for c, fault in faults]
+    return [
+        Finding(legend.owners[c], "chains", f"{legend.name(c)}: {fault}") for c, fault in faults
+    ]
 
 
 def resolution(evidence: Evidence, legend: Legend) -> str:
     """The smallest errors that the check would have found."""
-    rare = np.setdiff1d(evidence.tally.standard.scored.steps.index, np.flatnonzero(evidence.tally.joint))
+    rare = np.setdiff1d(
+        evidence.tally.standard.scored.steps.index, np.flatnonzero(evidence.tally.joint)
+    )
     sizes = evidence.sizes[evidence.tested & legend.selected]
     sizes = sizes.drop(rare, errors="ignore") if len(sizes.index.difference(rare)) else sizes
     shift, width = sizes["mean_shift_detectable"], sizes["sd_ratio_detectable"]

@@ -27,6 +27,8 @@ def labels_of(name: str, variable: xr.DataArray) -> list[str]:
 
 def rows_of(layout: xr.Dataset) -> tuple[Array, Array]:
     """The label and the variable of each scalar of a layout, in order."""
-    labels = [label for name, variable in layout.items() for label in labels_of(str(name), variable)]
+    labels = [
+        label for name, variable in layout.items() for label in labels_of(str(name), variable)
+    ]
     names = np.repeat(np.array(list(layout), object), [v.size for v in layout.values()])
     return np.array(labels, object), names

@@ -51,12 +51,16 @@ class Legend:
         labels, variables = rows_of(layout)
         each, ones = np.arange(len(labels)), np.ones(len(labels))
         none = sparse.csr_array((0, len(labels)))
-        return cls(layout, labels, variables, each, ones, each, variables, ones > 0, none, [*range(chains)])
+        return cls(
+            layout, labels, variables, each, ones, each, variables, ones > 0, none, [*range(chains)]
+        )
 
     def name(self, column: int) -> str:
         """What to call a column."""
         row = self.row[column]
-        return self.labels[row] if row >= 0 else f"{self.owners[column]} (on its unconstrained scale)"
+        return (
+            self.labels[row] if row >= 0 else f"{self.owners[column]} (on its unconstrained scale)"
+        )
 
     def direction(self, column: int) -> float:
         """-1 if what `name` names falls as the column rises, or else 1."""

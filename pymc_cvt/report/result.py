@@ -11,7 +11,16 @@ from pymc_cvt.report import text
 type Verdict = Literal["pass", "fail", "inconclusive"]
 
 # Root causes come before their symptoms. The last two withhold a pass; all others fail.
-CAUSES = ("mismatch", "minibatch", "transform", "density", "gradient", "draws", "untested", "chains")
+CAUSES = (
+    "mismatch",
+    "minibatch",
+    "transform",
+    "density",
+    "gradient",
+    "draws",
+    "untested",
+    "chains",
+)
 UNDECIDED = CAUSES[-2:]
 
 
@@ -92,7 +101,9 @@ class CVTResult:
         return text.report(self)
 
 
-def decide(findings: list[Finding], pvalue: float, alpha: float) -> tuple[Verdict, float, list[Finding]]:
+def decide(
+    findings: list[Finding], pvalue: float, alpha: float
+) -> tuple[Verdict, float, list[Finding]]:
     """The verdict, the p-value that goes with it, and the findings with root causes first."""
     findings = sorted(dict.fromkeys(findings), key=lambda finding: CAUSES.index(finding.cause))
     if findings and findings[0].cause not in UNDECIDED:

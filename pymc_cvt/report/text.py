@@ -33,7 +33,9 @@ def _printable(line: str) -> str:
 def _paragraph(words: str, bullet: str = "") -> str:
     indent = " " * len(bullet)
     options = {"max_lines": 4, "break_on_hyphens": False}
-    return textwrap.fill(_printable(words), WIDTH, initial_indent=bullet, subsequent_indent=indent, **options)  # type: ignore[arg-type]
+    return textwrap.fill(
+        _printable(words), WIDTH, initial_indent=bullet, subsequent_indent=indent, **options
+    )  # type: ignore[arg-type]
 
 
 def report(result: "CVTResult") -> str:

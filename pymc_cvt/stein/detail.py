@@ -55,14 +55,19 @@ def close_up(evidence: Evidence, columns: Array, sign: Array) -> dict[str, tuple
     sizes = evidence.sizes.iloc[columns].fillna(0)
     target_sd = np.clip(1 / sizes["sd_ratio"].to_numpy(), 1, 10)
     centre = np.clip(-sizes["mean_shift"].to_numpy() * sign * target_sd, -10, 10)
-    grid = np.linspace(np.minimum(-4, centre - 3.5 * target_sd), np.maximum(4, centre + 3.5 * target_sd), GRID).T
+    grid = np.linspace(
+        np.minimum(-4, centre - 3.5 * target_sd), np.maximum(4, centre + 3.5 * target_sd), GRID
+    ).T
     densities = [implied_density(*one) for one in zip(z.T, marginal.T, grid, strict=True)]
     drawn, implied = np.reshape(densities, (-1, 2, GRID)).swapaxes(0, 1)
 
     sums = tally.sums[: len(marginals.BROAD)][..., columns].astype(float)
     sums[::2] *= sign
     return {
-        "sums": (("identity", "chain", "batch", "label"), sums.reshape(len(sums), *tally.counts.shape, -1)),
+        "sums": (
+            ("identity", "chain", "batch", "label"),
+            sums.reshape(len(sums), *tally.counts.shape, -1),
+        ),
         "counts": (("chain", "batch"), tally.counts),
         "identity": ("identity", list(marginals.BROAD)),
         "equipartition": (("label", "other"), equipartition),

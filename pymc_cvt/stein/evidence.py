@@ -165,12 +165,16 @@ class _Tests:
             for fold, opposite in zip(self.tally.folds, self.tally.folds[::-1], strict=True):
                 spread = sums[opposite].std(0, dtype=float) + np.sqrt(ROUNDING)
                 lean = np.clip(sums[opposite].mean(0) / spread, -1, 1)
-                weights = np.array([np.ones_like(lean), lean / np.sqrt(np.mean(lean**2) + ROUNDING)])
+                weights = np.array(
+                    [np.ones_like(lean), lean / np.sqrt(np.mean(lean**2) + ROUNDING)]
+                )
                 pooled.append(sums[fold] @ (weights / spread / len(columns)).T)
             both = assess(np.concatenate(pooled)[:, :1], self.counts, self.dof, unseen=ROUNDING)
             yield _rows("pooled", f"pooled {name}", both)
             for series, fold in zip(pooled, self.tally.folds, strict=True):
-                mean = assess(series[:, 1:], self.counts[fold], self._fold_dof(fold), unseen=ROUNDING)
+                mean = assess(
+                    series[:, 1:], self.counts[fold], self._fold_dof(fold), unseen=ROUNDING
+                )
                 yield _rows("pooled", f"scattered {name}", mean)
 
     def dependence(self) -> Iterator[dict[str, Array]]:
@@ -182,7 +186,9 @@ class _Tests:
             if pairs == 0:
                 continue
             # Moving z_i by ε z_j changes the mean of s_i z_j by ε var(s_i).
-            slack = self.tolerance * np.maximum(chosen.factor[chosen.i] ** -2.0, self.gain[chosen.i])
+            slack = self.tolerance * np.maximum(
+                chosen.factor[chosen.i] ** -2.0, self.gain[chosen.i]
+            )
             mean = assess(sums[:, :pairs], counts, dof, slack=slack, unseen=ROUNDING)
             names = np.where(chosen.even, "curved pair", "pair")
             yield _rows("dependence", names, mean, chosen.i, chosen.j)
@@ -250,7 +256,9 @@ def examine(
 
     families = ["location", "scale", "shape", "shape", *["local"] * len(marginals.LEVELS)]
     means = list(in_parallel(lambda k: tests.field(k, tests.columns), range(len(families))))
-    blocks = [_rows(*row, tests.columns) for row in zip(families, marginals.NAMES, means, strict=True)]
+    blocks = [
+        _rows(*row, tests.columns) for row in zip(families, marginals.NAMES, means, strict=True)
+    ]
     blocks += [*tests.dependence(), *tests.chains()]
     # These two have no size in posterior sd, and the first involves every coordinate.
     if tolerance == 0:
@@ -266,4 +274,6 @@ def examine(
     for key in ("family", "identity"):
         table[key] = pd.Categorical.from_codes(*pd.factorize(table[key]))
     sizes = tests.sizes(means[0], means[1], alpha)
-    return Evidence(pd.DataFrame(table, copy=False), sizes, tested, tests.gain, tests.mixing, summed)
+    return Evidence(
+        pd.DataFrame(table, copy=False), sizes, tested, tests.gain, tests.mixing, summed
+    )

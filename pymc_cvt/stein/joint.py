@@ -81,7 +81,9 @@ class Ridges:
             weights = combinations * self.variance
             blocks = sparse.block_diag(list(map(sparse.coo_array, directions)), "csr")[:dim, :dim]
             speed = (weights * (combinations @ blocks)).sum(1)
-            self.mix = (weights / np.where(speed == 0, np.inf, speed)[:, None]).tocsr().astype(s.dtype)
+            self.mix = (
+                (weights / np.where(speed == 0, np.inf, speed)[:, None]).tocsr().astype(s.dtype)
+            )
 
     def marginal_scores(self, s: Array) -> Array:
         """Marginal scores of the coordinates, followed by those of the combinations."""

@@ -46,7 +46,9 @@ def _time(sums: Array, squares: Array, counts: Array) -> Array:
 
 def _rhat(sums: Array, squares: Array, counts: Array) -> Array:
     middle = max(counts.shape[1] // 2, 1)
-    halves = [(c, part) for c in range(len(counts)) for part in (slice(middle), slice(-middle, None))]
+    halves = [
+        (c, part) for c in range(len(counts)) for part in (slice(middle), slice(-middle, None))
+    ]
     means, within = np.stack([_moments(sums[h], squares[h], counts[h]) for h in halves], axis=1)
     between = means.var(0, ddof=1)
     return np.sqrt(1 + np.where(between > 1e-10, between / within.mean(0), 0))

@@ -26,7 +26,9 @@ ENOUGH_MOVES = 50
 
 # The series of `Tally.sums`. The marginal terms come first.
 FIELDS = slice(len(marginals.NAMES))
-GIVEN_LOCATION, GIVEN_SCALE, LINEAR, SLOPE, DRAW, DISTANCE, SQUARE = range(FIELDS.stop, FIELDS.stop + 7)
+GIVEN_LOCATION, GIVEN_SCALE, LINEAR, SLOPE, DRAW, DISTANCE, SQUARE = range(
+    FIELDS.stop, FIELDS.stop + 7
+)
 
 
 def silently(items: Iterable, total: int) -> Iterable:
@@ -85,7 +87,9 @@ class Fields:
         sums[FIELDS] = self.marginals.sums(z, self.ridges.marginal_scores(s), batches)
         linear, slope = self.marginals.linear(z)
         w = np.clip(z, -3, 3)
-        for series, values in enumerate((linear, slope.astype(z.dtype), w, np.abs(w), w * w), LINEAR):
+        for series, values in enumerate(
+            (linear, slope.astype(z.dtype), w, np.abs(w), w * w), LINEAR
+        ):
             sums[series] = batches @ values
         sums[GIVEN_LOCATION, :, :dim] = batches @ s
         sums[GIVEN_SCALE, :, :dim] = batches @ (linear[:, :dim] * s) + sums[SLOPE, :, :dim]
@@ -171,7 +175,9 @@ def tally(
     most = min(max(BLOCK_ELEMENTS // width, 32), max(16 * counts.max(), 20_000 // width))
     jobs = [(fold, at) for fold in range(2) for at in split(halves[fold], most)]
     sums = np.zeros((SQUARE + 1, counts.size, width), np.float32)
-    dependence = [np.zeros((counts.size, len(f.dependence.i) + len(f.dependence.hubs) + 1)) for f in fields]
+    dependence = [
+        np.zeros((counts.size, len(f.dependence.i) + len(f.dependence.hubs) + 1)) for f in fields
+    ]
     unseen, unusable = np.zeros((len(marginals.NAMES), width)), np.zeros(dim, bool)
     for fold, touched, broken, shares in progress(in_parallel(reduce, jobs), len(jobs)):
         sums[:, touched[0] : touched[-1] + 1] += shares[0]
@@ -180,6 +186,8 @@ def tally(
         unusable |= broken
     if unusable.any():
         del sums
-        return tally(replace(scored, usable=scored.usable & ~unusable), selected, combinations, progress)
+        return tally(
+            replace(scored, usable=scored.usable & ~unusable), selected, combinations, progress
+        )
     dependence = [terms[fold] for terms, fold in zip(dependence, folds, strict=True)]
     return Tally(standard, counts, folds, fields, sums, dependence, np.maximum(unseen, 0), joint)
