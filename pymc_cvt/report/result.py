@@ -1,12 +1,14 @@
 """The record that a check returns."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_cvt.report import text
+from pymc_cvt.report import html, text
 
 type Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -99,6 +101,34 @@ class CVTResult:
 
     def __repr__(self) -> str:
         return text.report(self)
+
+    def _repr_html_(self) -> str:
+        return html.report(self)
+
+    def to_json(self) -> str:
+        """The verdict, findings, notes and table as strict JSON: NaN and infinity become null."""
+        table = self.table.reset_index(names="label").replace([np.inf, -np.inf], np.nan)
+        record = {
+            "verdict": self.verdict,
+            "pvalue": None if np.isnan(self.pvalue) else float(self.pvalue),
+            "alpha": float(self.alpha),
+            "tolerance": float(self.tolerance),
+            "scope": self.scope,
+            "findings": [asdict(finding) for finding in self.findings],
+            "notes": self.notes,
+            "table": table.astype(object).where(table.notna(), None).to_dict("records"),
+        }
+        return json.dumps(record, allow_nan=False)
+
+    @staticmethod
+    def from_datatree(trace: xr.DataTree) -> "CVTResult":
+        """Restore the result that ``cvt_check(..., extend_inferencedata=True)`` stored.
+
+        Raises ValueError if there is none, or if the draws were sliced or edited since.
+        """
+        from pymc_cvt.report.storage import restore  # which imports this module
+
+        return restore(trace)
 
 
 def decide(

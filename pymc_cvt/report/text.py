@@ -3,13 +3,14 @@
 import textwrap
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
     from pymc_cvt.report.result import CVTResult
 
 WIDTH, MOST_FINDINGS, MOST_ROWS = 100, 6, 5
-_FORMATS = {"mean_shift": "{:+.2f}", "sd_ratio": "{:.2f}", "ess": "{:.0f}", "pvalue": "{:.2g}"}
+FORMATS = {"mean_shift": "{:+z.2f}", "sd_ratio": "{:.2f}", "ess": "{:.0f}", "pvalue": "{:.2g}"}
 
 
 def headline(result: "CVTResult") -> str:
@@ -18,24 +19,40 @@ def headline(result: "CVTResult") -> str:
     return f"p = {result.pvalue:.2g}, alpha = {result.alpha:g}{tolerance}; {result.scope}"
 
 
-def worst_rows(result: "CVTResult", count: int) -> pd.DataFrame:
-    """The rows of the table with the least p-values, formatted."""
-    table = result.table[[column for column in _FORMATS if column in result.table]]
-    rows = table.dropna(subset="pvalue").sort_values("pvalue", kind="stable").head(count)
-    return rows.apply(lambda column: column.map(_FORMATS[column.name].format)).rename_axis(None)
+def ranked(table: pd.DataFrame) -> pd.DataFrame:
+    """The tested rows, worst first: by p-value, and then by the size of their error."""
+    sizes = table.reindex(columns=["mean_shift", "sd_ratio"]).to_numpy(float)
+    with np.errstate(divide="ignore"):
+        error = np.hypot(sizes[:, 0], np.log(sizes[:, 1]))
+    return table.iloc[np.lexsort([-error, table["pvalue"]])].dropna(subset="pvalue")
 
 
-def _printable(line: str) -> str:
+def formatted(table: pd.DataFrame) -> pd.DataFrame:
+    """The main columns of a result's table, as text."""
+    shown = {name: table[name].map(form.format) for name, form in FORMATS.items() if name in table}
+    return pd.DataFrame(shown).rename_axis(None)
+
+
+def printable(line: str) -> str:
     """Keep control characters in users' labels from reaching the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
+def shortened(label: str, most: int = 50) -> str:
+    """A label without its middle, if it is long. Elements differ at the end."""
+    label = printable(label)
+    return label if len(label) <= most else f"{label[: most // 2 - 3]}...{label[-(most // 2) :]}"
+
+
 def _paragraph(words: str, bullet: str = "") -> str:
-    indent = " " * len(bullet)
-    options = {"max_lines": 4, "break_on_hyphens": False}
     return textwrap.fill(
-        _printable(words), WIDTH, initial_indent=bullet, subsequent_indent=indent, **options
-    )  # type: ignore[arg-type]
+        printable(words),
+        WIDTH,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        max_lines=4,
+        break_on_hyphens=False,
+    )
 
 
 def report(result: "CVTResult") -> str:
@@ -43,11 +60,14 @@ def report(result: "CVTResult") -> str:
     parts = [_paragraph(f"CVT check: {result.verdict.upper()} ({headline(result)})")]
     lines = [_paragraph(f"[{f.cause}] {f.message}", "- ") for f in result.findings[:MOST_FINDINGS]]
     if (hidden := len(result.findings) - MOST_FINDINGS) > 0:
-        lines.append(f"- and {hidden} more in .findings")
+        lines.append(f"- and {hidden:,} more in .findings")
     parts.append("\n".join(lines))
-    if result.verdict == "fail" and len(rows := worst_rows(result, MOST_ROWS)):
-        parts.append(rows.rename(index=lambda label: _printable(label)[:50]).to_string())
-    parts.append("\n".join(_paragraph(note) for note in result.notes[:MOST_FINDINGS]))
+    if result.verdict == "fail" and len(rows := ranked(result.table).head(MOST_ROWS)):
+        parts.append(formatted(rows).rename(index=shortened).to_string())
+    notes = [_paragraph(note) for note in result.notes[:MOST_FINDINGS]]
+    if (hidden := len(result.notes) - MOST_FINDINGS) > 0:
+        notes.append(f"And {hidden:,} more in .notes.")
+    parts.append("\n".join(notes))
     return "\n\n".join(filter(None, parts))
 
 

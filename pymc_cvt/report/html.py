@@ -1,0 +1,68 @@
+"""A result as HTML for notebooks.
+
+Text takes the page's colour and every tint is translucent, so it suits light and dark themes.
+Styles are inline, because notebook viewers strip style sheets.
+"""
+
+from html import escape
+from typing import TYPE_CHECKING
+
+from pymc_cvt.report import text
+
+if TYPE_CHECKING:
+    from pymc_cvt.report.result import CVTResult
+
+MOST_FINDINGS, MOST_ROWS = 10, 10
+_COLOURS = {"pass": "#1f883d", "fail": "#cf222e", "inconclusive": "#9a6700"}
+_CELL = "padding:2px 10px;text-align:right"
+
+
+def _safe(words: str) -> str:
+    """Escape markup. A dollar sign in an element of its own cannot open a formula."""
+    return escape(text.printable(words)).replace("$", "<span>$</span>")
+
+
+def _items(items: list[str], attribute: str) -> str:
+    more = len(items) - MOST_FINDINGS
+    shown = items[:MOST_FINDINGS] + [f"and {more:,} more in <code>.{attribute}</code>"] * (more > 0)
+    return "".join(f'<div style="margin:4px 0">{item}</div>' for item in shown)
+
+
+def _table(result: "CVTResult") -> str:
+    rows = text.ranked(result.table).head(MOST_ROWS)
+    if rows.empty:
+        return ""
+    cells = text.formatted(rows)
+    head = "".join(f'<th style="{_CELL}">{name}</th>' for name in ["", *cells])
+    lines = [f'<tr style="border-bottom:1px solid #8888">{head}</tr>']
+    for (label, values), flagged in zip(
+        cells.iterrows(), rows["pvalue"] < result.alpha, strict=True
+    ):
+        line = "".join(
+            f'<td style="{_CELL}">{_safe(cell)}</td>' for cell in [text.shortened(label), *values]
+        )
+        style = f"background:{_COLOURS['fail']}26;font-weight:600" if flagged else "background:none"
+        lines.append(f'<tr style="{style}">{line}</tr>')
+    total = len(result.table)
+    title = "Table" if len(rows) == total else f"Table: the worst {len(rows)} of {total:,} rows"
+    return (
+        f"<details{' open' * (result.verdict == 'fail')}><summary>{title}</summary>"
+        '<table style="border-collapse:collapse;color:inherit;margin:4px 0">'
+        f"{''.join(lines)}</table></details>"
+    )
+
+
+def report(result: "CVTResult") -> str:
+    """The verdict, the first findings, the notes and the worst rows."""
+    colour = _COLOURS[result.verdict]
+    findings = [f"<b>{f.cause}</b> &middot; {_safe(f.message)}" for f in result.findings]
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore" '
+        f'style="border-left:4px solid {colour};padding:2px 12px;line-height:1.5">'
+        f'<div><b>CVT check</b> <b style="background:{colour};color:#fff;border-radius:4px;'
+        f'padding:1px 8px;margin:0 4px">{result.verdict.upper()}</b> '
+        f'<span style="opacity:.8">{_safe(text.headline(result))}</span></div>'
+        f"{_items(findings, 'findings')}"
+        f'<div style="opacity:.8">{_items([_safe(note) for note in result.notes], "notes")}</div>'
+        f"{_table(result)}</div>"
+    )
