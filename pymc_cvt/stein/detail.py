@@ -1,77 +1,128 @@
 """A closer look at a few columns: the numbers behind the plots."""
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import integrate, ndimage, special
 
 from pymc_cvt.stein import marginals
 from pymc_cvt.stein.blocks import Array
-from pymc_cvt.stein.evidence import Evidence
+from pymc_cvt.stein.evidence import ROUNDING, Evidence
+from pymc_cvt.stein.inference import degrees_of_freedom, mean_of
 from pymc_cvt.stein.joint import append_combinations
 from pymc_cvt.stein.scored import spread_out
 
-SAMPLE_ELEMENTS, GRID = 1_000_000, 120
+SAMPLE_ELEMENTS, GRID = 1_000_000, 100
+# Standardised draws are followed this far out, and a target up to this many times as wide.
+REACH, WIDEST = 6, 100
+# The share of right runs in which any running estimate, or any entry of the matrix, stands out.
+LEVEL = 0.01
+# Running estimates are recorded this many times along a chain.
+LOOKS = 16
 
 
-def implied_density(z: Array, score: Array, grid: Array) -> tuple[Array, Array]:
-    """The density of the draws ``z`` on an even grid, and the one that their scores imply.
+def densities(z: Array, score: Array) -> Array:
+    """A grid, the density of the standardised draws ``z``, and the one that their scores imply.
 
-    The mean score at each value is the slope of the log marginal density. It is fitted by local
-    lines, which are exact for a Gaussian target, and integrated.
+    The mean score at each value is the slope of the log marginal density. It is fitted by a line,
+    which is exact for a Gaussian target, plus smoothed residuals where there are draws.
     """
-    step = grid[1] - grid[0]
-    cell = np.clip(np.rint((z - grid[0]) / step), -1, len(grid)).astype(int) + 1
+    total, near = len(z), np.abs(z) < REACH
+    z, score = z[near].astype(float), score[near].astype(float)
+    if len(z) < 2 or z.var() == 0:
+        return np.full((3, 2 * GRID), np.nan)
+    slope = min(np.mean((z - z.mean()) * score) / z.var(), -(WIDEST**-2))
+    peak, sd = z.mean() - score.mean() / slope, (-slope) ** -0.5
 
-    def smoothed(weights: Array, width: float) -> Array:
-        sums = np.bincount(cell, weights, len(grid) + 2)[1:-1]
-        return ndimage.gaussian_filter1d(sums, width / step, mode="constant", truncate=40)
+    width = 0.9 * total**-0.2
+    own, step = np.linspace(z.min() - 4 * width, z.max() + 4 * width, GRID, retstep=True)
+    cell = np.rint((z - own[0]) / step).astype(int)
+    count, residual = (
+        ndimage.gaussian_filter1d(np.bincount(cell, weights, GRID), width / step, mode="constant")
+        for weights in (np.ones_like(z), score - slope * (z - peak))
+    )
+    # A tenth of a draw per unit length with no residual makes the fit fade into the line.
+    bend = integrate.cumulative_trapezoid(residual / (count + step / 10), own, initial=0)
 
-    width = 0.9 * len(z) ** -0.2
-    count, *sums = (smoothed(w, 1.5 * width) + 1e-300 for w in (z**0, z, z * z, score, z * score))
-    mean, square, level, product = np.array(sums) / count
-    slope = (product - mean * level - 1e-4) / (square - mean**2 + 1e-4)
-    fitted = level + slope * (grid - mean)
-    log_density = np.cumsum(np.append(0, fitted[1:] + fitted[:-1])) * step / 2
-    return smoothed(z**0, width) / len(z) / step, special.softmax(log_density) / step
+    grid = np.sort(np.append(own, peak + sd * np.linspace(-4, 4, GRID)))
+    implied = special.softmax(slope * (grid - peak) ** 2 / 2 + np.interp(grid, own, bend))
+    drawn = np.interp(grid, own, count / total / step, left=0, right=0)
+    return np.array([grid, drawn, implied / integrate.trapezoid(implied, grid)])
+
+
+def _running(evidence: Evidence, columns: Array, sign: Array) -> dict[str, tuple]:
+    """Each chain's estimate of the broad identities so far, and how far right draws may stray."""
+    tally, fields = evidence.tally, len(marginals.BROAD)
+    chains, batches = tally.counts.shape
+    sums = tally.sums[:fields][..., columns].astype(float)
+    sums = sums.reshape(fields, chains, batches, len(columns))
+    sums[::2] *= sign
+    looks = batches - 1 - spread_out(batches, LOOKS)[::-1]
+    draws = np.cumsum(tally.counts[0])
+
+    # The variance is taken within chains, so that a chain that is off does not widen the band.
+    time = evidence.mixing.time_without.min()
+    dof = degrees_of_freedom(tally.counts[:1], time)
+    cosines = np.cos(np.pi * np.c_[1 : dof + 1] * (draws - tally.counts[0] / 2) / draws[-1])
+    slow = cosines @ (sums - tally.counts[..., None] * sums.sum(2, keepdims=True) / draws[-1])
+    variance = 2 * (slow**2).mean((1, 2)) / draws[-1]
+    stepped = tally.standard.scored.steps.index[:, None] == columns
+    unseen = np.maximum(tally.unseen[:fields].sum(1), 0) @ stepped / tally.counts.sum()
+    variance += unseen * time + ROUNDING
+    chances = fields * chains * len(looks) * evidence.tested.sum()
+    reach = -special.stdtrit(chains * dof, LEVEL / chances / 2)
+    return {
+        "identity": ("identity", list(marginals.BROAD)),
+        "draws": ("look", draws[looks]),
+        "running": (
+            ("identity", "chain", "look", "label"),
+            (sums.cumsum(2) / draws[:, None])[:, :, looks],
+        ),
+        "band": (
+            ("identity", "look", "label"),
+            reach * np.sqrt(variance[:, None] / draws[looks, None]),
+        ),
+    }
+
+
+def _equipartition(z: Array, s: Array, dim: int) -> dict[str, tuple]:
+    """−⟨δz_j s_i⟩ (Eq. 19) with far draws drawn in, and the margin that chance could explain."""
+    deviations = np.clip(z, -REACH, REACH)
+    deviations -= deviations.mean(0)
+    # Drawing in the far draws takes their share off the diagonal, so it is put back.
+    far = np.eye(z.shape[1], dtype=z.dtype) * (np.abs(z) >= REACH)[:, None]
+    mean = mean_of((far - s[:, :, None] * deviations[:, None])[None])
+    reach = -special.ndtri(LEVEL / dim**2 / 2)
+    return {
+        "equipartition": (("label", "other"), mean.estimate),
+        "margin": (("label", "other"), reach * mean.mcse),
+    }
 
 
 @np.errstate(all="ignore")
 def close_up(evidence: Evidence, columns: Array, sign: Array) -> dict[str, tuple]:
-    """Variables for a Dataset whose ``label`` dimension runs over ``columns``."""
+    """Variables for a Dataset whose ``label`` dimension runs over ``columns``.
+
+    What a column does not have is NaN: a density if it is tested by steps, and a row and column
+    of the equipartition matrix if it is a combination.
+    """
+    if len(columns) == 0:
+        return {}
     tally, scored = evidence.tally, evidence.tally.standard.scored
-    count = int(np.clip(SAMPLE_ELEMENTS // scored.usable.size, 100, 4000))
+    dim = scored.usable.size
+    count = int(np.clip(SAMPLE_ELEMENTS // dim, 200, 4000))
     rows = scored.order.ravel()[spread_out(scored.order.size, count)]
     z, s, _ = tally.standard(*scored.read(rows), rows)
     halves = zip(tally.fields, np.array_split(s, 2), strict=True)
-    marginal = np.vstack([fields.ridges.marginal_scores(half) for fields, half in halves])
+    marginal = np.vstack([f.ridges.marginal_scores(half)[:, columns] for f, half in halves]) * sign
     z = append_combinations(z, tally.fields[0].combinations)[:, columns] * sign
-    gain = evidence.gain[columns]
-    marginal = marginal[:, columns] * sign / gain
 
-    # Combinations have no score of their own, so they have no row in the equipartition matrix.
-    own = np.where(columns < s.shape[1], s.take(columns, 1, mode="clip") * sign / gain, np.nan)
-    deviations = np.clip(z - np.median(z, 0), -6, 6)
-    equipartition = -own.T @ (deviations - deviations.mean(0)) / len(z)
-
-    sizes = evidence.sizes.iloc[columns].fillna(0)
-    target_sd = np.clip(1 / sizes["sd_ratio"].to_numpy(), 1, 10)
-    centre = np.clip(-sizes["mean_shift"].to_numpy() * sign * target_sd, -10, 10)
-    grid = np.linspace(
-        np.minimum(-4, centre - 3.5 * target_sd), np.maximum(4, centre + 3.5 * target_sd), GRID
-    ).T
-    densities = [implied_density(*one) for one in zip(z.T, marginal.T, grid, strict=True)]
-    drawn, implied = np.reshape(densities, (-1, 2, GRID)).swapaxes(0, 1)
-
-    sums = tally.sums[: len(marginals.BROAD)][..., columns].astype(float)
-    sums[::2] *= sign
+    curves = np.array([densities(*one) for one in zip(z.T, marginal.T, strict=True)])
+    curves[np.isin(columns, scored.steps.index)] = np.nan
+    coordinate = np.where(columns < dim, 1, np.nan)
+    own = s.take(columns, 1, mode="clip") * sign / evidence.gain[columns]
     return {
-        "sums": (
-            ("identity", "chain", "batch", "label"),
-            sums.reshape(len(sums), *tally.counts.shape, -1),
-        ),
-        "counts": (("chain", "batch"), tally.counts),
-        "identity": ("identity", list(marginals.BROAD)),
-        "equipartition": (("label", "other"), equipartition),
-        "grid": (("label", "point"), grid),
-        "drawn": (("label", "point"), drawn),
-        "implied": (("label", "point"), implied),
+        **_running(evidence, columns, sign),
+        **_equipartition(z * coordinate, own * coordinate, dim),
+        "grid": (("label", "point"), curves[:, 0]),
+        "drawn": (("label", "point"), curves[:, 1]),
+        "implied": (("label", "point"), curves[:, 2]),
     }

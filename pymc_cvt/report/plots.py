@@ -1,0 +1,149 @@
+"""Plots of a result, as ArviZ PlotCollections."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_base import extract
+from arviz_base.labels import BaseLabeller
+from arviz_plots import PlotCollection
+
+from pymc_cvt.report import panels
+from pymc_cvt.report.canvas import Canvas
+from pymc_cvt.report.result import CVTResult
+from pymc_cvt.report.text import listed, ranked
+
+# How many scalars each kind shows by default, and what it needs of them in `CVTResult.detail`.
+_TOP = {"errors": 20, "running": 6, "density": 6, "equipartition": 8}
+_NEEDS = {"running": "running", "density": "implied", "equipartition": "equipartition"}
+
+
+def _selected(
+    result: CVTResult, var_names: Any, filter_vars: str | None, coords: Mapping | None
+) -> pd.DataFrame:
+    """The chosen rows of the table, each with its ``position`` there."""
+    layout = result.layout.expand_dims(cvt_sample=1)
+    try:
+        chosen = extract(
+            layout,
+            sample_dims=["cvt_sample"],
+            combined=False,
+            var_names=var_names,
+            filter_vars=filter_vars,
+            keep_dataset=True,
+        ).sel(coords)
+    except KeyError as error:
+        raise ValueError(
+            f"var_names or coords ask for what the result lacks: {error.args[0]}. "
+            f"It has {listed([*map(str, layout)], 20)}."
+        ) from None
+    at = [position for variable in chosen.values() for position in variable.values.ravel()]
+    return result.table.iloc[at].assign(position=at)
+
+
+def _label(layout: xr.Dataset, position: int, labeller: BaseLabeller) -> str:
+    """What the labeller calls the scalar at a position of the table."""
+    name, rows = next((name, rows) for name, rows in layout.items() if position in rows.values)
+    isel = dict(zip(rows.dims, np.argwhere(rows.values == position)[0], strict=True))
+    return labeller.make_label_flat(name, {d: rows[d].values[i] for d, i in isel.items()}, isel)
+
+
+def _close_ups(result: CVTResult, rows: pd.DataFrame, kind: str, top: int) -> xr.Dataset:
+    """The details of the worst of the rows."""
+    labels = result.detail["label"]
+    usable = np.isin(labels, rows.index) & ~labels.to_index().duplicated()
+    if usable.any():
+        needed = result.detail[_NEEDS[kind]]
+        usable &= needed.notnull().any(set(needed.dims) - {"label"}).values
+    if not usable.any():
+        raise ValueError(
+            f"The result has no {kind} plot of {listed(list(rows.index))}. It keeps details of "
+            "the worst few scalars only: choose others with var_names and coords in cvt_check. "
+            "Discrete scalars, and those beside a wall or a jump, have no density plot, and "
+            "functions of several parameters have no equipartition plot."
+        )
+    at = np.flatnonzero(usable)[:top]
+    return result.detail.isel(label=at, other=at)
+
+
+def plot_cvt(
+    result: CVTResult | xr.DataTree,
+    kind: Literal["errors", "running", "density", "equipartition"] = "errors",
+    *,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: str | None = None,
+    coords: Mapping[str, Any] | None = None,
+    top: int | None = None,
+    identity: str | None = None,
+    plot_collection: PlotCollection | None = None,
+    backend: str | None = None,
+    labeller: BaseLabeller | None = None,
+    aes_by_visuals: Mapping[str, Sequence[str]] | None = None,
+    visuals: Mapping[str, Any] | None = None,
+    **pc_kwargs: Any,
+) -> PlotCollection:
+    """Plot what a check found.
+
+    Parameters
+    ----------
+    result : CVTResult or DataTree
+        A result of `cvt_check` or `check_draws`, or a trace in which one is stored.
+    kind : {"errors", "running", "density", "equipartition"}
+        "errors" shows each scalar's mean shift and sd ratio, with intervals. "running" shows each
+        chain's estimate of an identity as draws accumulate, and the band that right draws stay
+        in. "density" shows the draws' marginal density and the one that their scores imply.
+        "equipartition" shows −⟨δx_j ∂_i log P⟩, which is the identity matrix for right draws.
+    var_names, filter_vars, coords : optional
+        What to show, as in ArviZ.
+    top : int, optional
+        Show at most this many scalars, the worst ones. By default 20, 6, 6 or 8, by kind.
+    identity : {"location", "scale", "skew", "tails"}, optional
+        For "running". By default each panel shows the one that is furthest from holding.
+    plot_collection, backend, labeller, aes_by_visuals, visuals, **pc_kwargs : optional
+        As in ArviZ's plots. ``visuals`` maps the name of a part to its keywords, or to False.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pymc_cvt import check_draws, plot_cvt
+    >>> x = np.random.default_rng(0).normal(size=(4, 1000, 3)) * [1, 1, 0.5]
+    >>> plots = plot_cvt(check_draws(x, -x), "density", top=1)
+    >>> plots.get_viz("title").get_text()
+    'x[2]'
+    """
+    if isinstance(result, xr.DataTree):
+        result = CVTResult.from_datatree(result)
+    if not isinstance(result, CVTResult):
+        raise TypeError(f"result must be what cvt_check returns, not {type(result).__name__}.")
+    if kind not in _TOP:
+        raise ValueError(f"kind must be one of {', '.join(_TOP)}, not {kind!r}.")
+    top = _TOP[kind] if top is None else top
+    if not isinstance(top, int | np.integer) or top < 1:
+        raise ValueError(f"top must be a whole number of scalars, 1 or more, not {top!r}.")
+    if "mean_shift_mcse" not in result.table:
+        raise ValueError("There is nothing to plot: the result measured no draws. Print it instead.")
+    canvas = Canvas(backend, plot_collection, visuals or {}, aes_by_visuals or {}, pc_kwargs)
+
+    def names(positions: pd.Series) -> list[str]:
+        labels = [_label(result.layout, at, labeller or BaseLabeller()) for at in positions]
+        return [canvas.literal(label) for label in labels]
+
+    rows = ranked(_selected(result, var_names, filter_vars, coords))
+    if rows.empty:
+        raise ValueError("There is nothing to plot: none of the chosen scalars was tested.")
+    if kind == "errors":
+        rows = rows.sort_values("position") if len(rows) <= top else rows.head(top)
+        panels.errors(canvas, result, rows.assign(name=names(rows["position"])))
+        return canvas.collection
+    detail = _close_ups(result, rows, kind, top)
+    positions = rows["position"][~rows.index.duplicated()][detail["label"].values]
+    detail["name"] = "label", names(positions)
+    if kind == "running":
+        panels.running(canvas, detail, identity)
+    elif kind == "density":
+        panels.density(canvas, detail)
+    else:
+        panels.equipartition(canvas, detail)
+    return canvas.collection
