@@ -11,7 +11,7 @@ import xarray as xr
 from pymc_cvt.checks.options import validate
 from pymc_cvt.model import mismatch
 from pymc_cvt.model.graphs import Graphs, graphs_of
-from pymc_cvt.model.inputs import resolve
+from pymc_cvt.model.inputs import as_tree, resolve
 from pymc_cvt.model.points import Points
 from pymc_cvt.model.posterior import Posterior
 from pymc_cvt.model.scalars import Scalars, SelectionError, choose
@@ -49,9 +49,8 @@ def _examine(
     posterior: Posterior, scalars: Scalars, alpha: float, tolerance: float
 ) -> tuple[Evidence, Legend]:
     """Test the identities, and again whenever a failure turns out to be the identity's."""
-    suspects: list[int] = []
     while True:
-        scored = posterior.scored(scalars.needed, suspects)
+        scored = posterior.scored(scalars.needed)
         legend = scalars.legend(scored)
         evidence = examine(
             scored,
@@ -69,7 +68,7 @@ def _examine(
 
 def _untested(posterior: Posterior, scalars: Scalars, legend: Legend) -> list[Finding]:
     findings, faulty = [], {fault.variable for fault in posterior.faults}
-    for reason, mask in posterior.untested.items():
+    for reason, mask in posterior.audit.untested.items():
         for v in posterior.density.free:
             lost = v.columns[(mask & scalars.needed)[v.part]]
             if lost.size and v.name not in faulty:
@@ -217,7 +216,7 @@ def cvt_check(
         notes=notes,
     )
     result = replace(
-        result, fingerprint=fingerprint((trace if isinstance(trace, xr.DataTree) else tree), result)
+        result, fingerprint=fingerprint(as_tree(trace) if isinstance(trace, xr.DataTree) else tree, result)
     )
     if extend_inferencedata:
         store(result, trace)

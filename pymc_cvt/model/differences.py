@@ -11,7 +11,7 @@ from pymc_cvt.stein.tally import Progress
 
 # Every coordinate costs two passes over the draws. All together may evaluate this many numbers,
 # which takes seconds, but each variable gets a few coordinates in any case.
-DISCRETE_BUDGET, CONTINUOUS_BUDGET, FEWEST = 4e9, 2e10, 4
+BUDGET, FEWEST = 2e10, 4
 # A step is shortened until moves are this likely to be taken, as a sampler's would be.
 LIKELY = 0.15
 

@@ -24,8 +24,8 @@ def uses(graph: Variable, op: type) -> bool:
 
 
 def simplified(graphs: Sequence[Variable]) -> list[Variable]:
-    """The graphs with PyTensor's rewrites for numerical stability, and none for speed."""
-    return rewrite_graph(list(graphs), include=("canonicalize", "stabilize"), clone=True)
+    """The graphs with PyTensor's algebraic rewrites, on which their numerical stability rests."""
+    return rewrite_graph(list(graphs), include=("canonicalize", "stabilize", "specialize"), clone=True)
 
 
 def gradients(cost: Variable, inputs: Sequence[Variable]) -> list[Variable | None]:

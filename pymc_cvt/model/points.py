@@ -139,7 +139,8 @@ class Points:
         density, naturals = self.density, self.naturals(rows)
         x, flaws = density.unconstrain(naturals), np.zeros((3, density.dim), int)
         for v in density.free:
-            self._prefer_exact(v, x, naturals, rows)
+            if not crude:
+                self._prefer_exact(v, x, naturals, rows)
             if v.discrete:
                 fractional = x[:, v.part] % 1 > 0
                 flaws[OUTSIDE, v.part] = fractional.sum(0)

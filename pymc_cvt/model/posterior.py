@@ -5,22 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from pymc_cvt.model import differences
+from pymc_cvt.model.audit import GRADIENT_ADVICE, Audit
 from pymc_cvt.model.density import Free
+from pymc_cvt.model.differences import BUDGET, affordable, take_steps
 from pymc_cvt.model.graphs import graphs_of
 from pymc_cvt.model.inputs import resolve
-from pymc_cvt.model.points import EDGE, MISSING, NUDGES, OUTSIDE, Points
+from pymc_cvt.model.points import Points
 from pymc_cvt.model.probes import GRADIENT_ERROR, Probes, culprits
 from pymc_cvt.model.trace import Trace
-from pymc_cvt.model.transforms import transform_fault
-from pymc_cvt.report.result import Finding
-from pymc_cvt.report.text import counted, listed
 from pymc_cvt.stein.blocks import Array
 from pymc_cvt.stein.scored import Scored, spread_out
 from pymc_cvt.stein.tally import Progress, silently
 
-# Every field is flat beyond the outer 1% of the draws, so fewer than this may be rounded.
-FEW_ROUNDED = 0.005
 # A value that this share of the draws have in common is a point mass.
 TIED = 0.02
 # Scores up to this size stay in memory for the estimators.
@@ -32,14 +28,12 @@ class Posterior:
 
     Attributes
     ----------
-    faults : list of Finding
-        What is wrong whatever the identities say.
-    untested : dict
-        For each reason, a mask of the coordinates that it keeps from being tested.
     stepped : list of Free
         The variables that need the difference form.
     walled : list of Free
         Those whose density ends near the draws. The plain identity holds if it fades out there.
+    faults : list of Finding
+        What is wrong whatever the identities say.
     """
 
     @np.errstate(all="ignore")
@@ -52,37 +46,45 @@ class Posterior:
         reuse: bool = False,
     ) -> None:
         self.points, self.density, self.rng, self.progress = points, points.density, rng, progress
-        self.faults: list[Finding] = []
-        self.untested: dict[str, Array] = {}
+        self.audit = Audit(points)
+        self.faults = self.audit.faults
         self.notes: list[str] = []
         self.stepped = [v for v in self.density.free if v not in self.density.differentiable]
         self.walled: list[Free] = []
+        self._suspects: list[int] = []
 
         self.logp, self._scores = np.zeros(points.trace.size), None
+        self._broken = np.zeros(points.trace.size, bool)
         if points.kept is not None:
             self.logp, self._scores = self._score_all(points.kept, reuse)
+            self._broken = ~np.isfinite(self._scores.sum(1))
         self.pilot_score = self.read(points.pilot_rows)[1]
-        self._judge_flaws()
         sound = np.isfinite(self.logp[points.pilot_rows])
         self.probes = Probes(self.density, points.pilot[sound | ~sound.any()], points.spread, rng)
-        self._audit_transforms()
+        self.audit.flaws(self.pilot_score)
+        self.audit.transforms(rng)
+        self._step_where_broken(~np.isfinite(self.pilot_score.sum(0)))
         self._survey()
 
     @classmethod
     def of(cls, trace: Any, model: Any, random_seed: Any = None) -> "Posterior":
-        """Score a trace as users pass it, reusing the scores of the last check if they still hold."""
+        """Score a trace as users pass it, reusing the last scores if they still hold."""
         rng = np.random.default_rng(0 if random_seed is None else random_seed)
         tree, model = resolve(trace, model, rng)
         return cls(Points(Trace(tree), graphs_of(model), None), rng, reuse=True)
+
+    @property
+    def usable(self) -> Array:
+        """The coordinates that no reason keeps from being tested."""
+        return self.audit.usable
 
     def _score_all(self, x: Array, reuse: bool) -> tuple[Array, Array]:
         density, blocks = self.density, self.points.blocks
         if reuse and density.graphs.last_scored:
             points, logp, scores = density.graphs.last_scored
             rows = spread_out(len(x), 16)
-            if np.array_equal(points, x) and np.allclose(
-                density.logp(x[rows]), logp[rows], 1e-13, 0
-            ):
+            same = np.array_equal(points, x)
+            if same and np.allclose(density.logp(x[rows]), logp[rows], 1e-13, 0):
                 return logp, scores
         logp, scores = np.empty(len(x)), np.empty_like(x)
         for rows in self.progress(blocks, len(blocks)):
@@ -97,183 +99,94 @@ class Posterior:
         if self._scores is not None:
             return x, self._scores[rows]
         self.logp[rows], score = self.density.scored(x)
+        self._broken[rows] = ~np.isfinite(score.sum(1))
         return x, score
 
-    def _fault(self, name: str, cause: str, message: str) -> None:
-        self.faults.append(Finding(name, cause, f"{name}: {message}"))
-
-    def _skip(self, mask: Array, reason: str) -> None:
-        if mask.any():
-            self.untested[reason] = self.untested.get(reason, False) | mask
-
-    @property
-    def usable(self) -> Array:
-        """The coordinates that no reason keeps from being tested."""
-        return ~np.any([np.zeros(self.density.dim, bool), *self.untested.values()], axis=0)
-
-    def _judge_flaws(self) -> None:
-        """Draws that needed a stand-in spoil their own coordinates, and the scores they affect."""
-        points, total = self.points, self.points.trace.size
-        for v in self.density.free:
-            if count := points.flaws[OUTSIDE, v.part].max(initial=0):
-                self._fault(
-                    v.name, "draws", f"{count:,} of {total:,} draws lie outside its support"
-                )
-        self._skip(points.flaws[OUTSIDE] > 0, "draws lie outside its support")
-        self._skip(points.flaws[MISSING] > 0, "some draws are NaN or infinite. Find out why")
-        self._skip(
-            points.flaws[EDGE] > FEW_ROUNDED * total,
-            "draws were rounded onto the edge of its support. Keep the unconstrained draws, with "
-            "idata_kwargs={'include_transformed': True}, and store them in double precision",
-        )
-        if (rows := np.flatnonzero(points.flawed)[:64]).size:
-            near, far = (
-                self.density.scored(x)[1]
-                for x in (points.read(rows), points.convert(rows, crude=True)[0])
-            )
-            bias = np.abs(near - far).mean(0) * points.flawed.mean()
-            noise = np.nanstd(self.pilot_score, axis=0) / np.sqrt(total)
-            spoiled = ~(bias <= noise / 2) & self.usable & (points.flaws.sum(0) == 0)
-            self._skip(spoiled, "its score depends on draws of another variable that are unusable")
-
-    def _audit_transforms(self) -> None:
-        points = self.points
-        rows = np.concatenate(
-            [points.pilot_rows[~points.flawed[points.pilot_rows]], points.pilot_rows]
-        )
-        rows = self.rng.permutation(rows[:64])
-        x, naturals = points.read(rows), points.naturals(rows)
-        for v in self.density.free:
-            if fault := transform_fault(self.density, v, x, naturals):
-                self._fault(v.name, "transform", f"{fault}, so samplers target the wrong density")
-            elif v.backward and not v.circular and not points.flaws[:, v.part].any():
-                # A transform that drops an element never sees whether it obeys its constraint.
-                y, back = (
-                    naturals[v.index],
-                    v.backward(x[:, v.part].reshape(len(x), *v.shape), *naturals)[0],
-                )
-                if (np.abs(back - y) > 0.05 * y.std(0).max(initial=0) + 1e-5 * np.abs(y)).any():
-                    self._fault(
-                        v.name, "draws", "the draws break its constraint, such as a fixed sum"
-                    )
-
     def _smooth(self) -> list[Free]:
-        return [v for v in self.density.free if v not in self.stepped and self.usable[v.part].any()]
+        usable = self.usable
+        return [v for v in self.density.free if v not in self.stepped and usable[v.part].any()]
+
+    def _step_where_broken(self, broken: Array) -> None:
+        if variables := [v for v in self._smooth() if (broken & self.usable)[v.part].any()]:
+            self.stepped += variables
+            self.audit.gradients(variables, np.flatnonzero(self._broken))
 
     def _survey(self) -> None:
         """Find the variables along which the gradient does not tell the whole story."""
-        probes = self.probes
-        self._judge_gradients(
-            ~np.isfinite(self.pilot_score[np.isfinite(self.logp[self.points.pilot_rows])]).all(0)
-        )
-        for v in culprits(
-            self._smooth(), lambda some: probes.gradient_error(some) > GRADIENT_ERROR
-        ):
-            size = f"by {probes.gradient_error([v]):.0%} of its usual size"
-            advice = "Check any custom Op that it passes through. The draws may still be right"
-            self._fault(
-                v.name,
-                "gradient",
-                f"the gradient differs from finite differences of the log density {size}. {advice}",
-            )
+        error = self.probes.gradient_error
+        for v in culprits(self._smooth(), lambda some: error(some) > GRADIENT_ERROR):
             self.stepped.append(v)
-        self.stepped += culprits(self._smooth(), probes.jump)
-        self.walled = culprits(self._smooth(), probes.wall)
-        most = differences.affordable(
-            self.points, self.walled + self.stepped, differences.CONTINUOUS_BUDGET / 10
-        )
-        self.stepped += [v for v in self.walled if len(v.columns) <= most]
+            message = (
+                f"the gradient differs from finite differences of the log density by "
+                f"{error([v]):.0%} of its usual size. Check any custom Op that it passes through."
+            )
+            self.audit.fault(v.name, "gradient", f"{message} {GRADIENT_ADVICE}")
+        self.stepped += culprits(self._smooth(), self.probes.jump)
+        self.walled = culprits(self._smooth(), self.probes.wall)
+        self.stepped += [v for v in self.walled if self._cheap(v)]
+        massive = [v for v in self.density.free if not v.discrete and self._has_point_mass(v)]
+        reason = "its density has a point mass, whose weight no identity here can test"
+        self.audit.skip(self.density.mask(massive), reason)
 
-    def _judge_gradients(self, broken: Array) -> None:
-        for v in self._smooth():
-            if (broken & self.usable)[v.part].any():
-                self.stepped.append(v)
-                if np.isfinite(self.logp).all() and not self.points.flaws.any():
-                    advice = "Look for a switch whose unused branch is not finite. The draws may still be right"
-                    self._fault(
-                        v.name, "gradient", f"the gradient is not finite at some draws. {advice}"
-                    )
-
-    def _judge_density(self) -> None:
-        """A draw of zero density is wrong, unless rounding put it there."""
-        rows = np.flatnonzero(~np.isfinite(self.logp) & ~self.points.flawed)
-        if rows.size == 0:
-            return
-        x, density = self.points.read(rows[:64]), self.density
-        inward = x + NUDGES[1] * (self.probes.x.mean(0) - x)
-        after = density.terms(inward)
-        for name, term in density.terms(x).items():
-            if np.isfinite(term).all():
-                continue
-            parents = [
-                density.free[k] for k in density.graphs.parents(density.graphs.factors[name])
-            ]
-            if np.isfinite(after[name]).all():
-                self._skip(density.mask(parents), "draws were rounded onto the edge of its support")
-            else:
-                blamed = (
-                    name if name in [v.name for v in parents] or not parents else parents[0].name
-                )
-                draws = f"{rows.size:,} of {self.logp.size:,} draws of {listed([v.name for v in parents] or [name])}"
-                self._fault(
-                    blamed, "draws", f"{draws} are impossible: {name} gives them no finite density"
-                )
+    def _cheap(self, v: Free) -> bool:
+        return len(v.columns) <= affordable(self.points, [v], BUDGET / 10)
 
     def _has_point_mass(self, v: Free) -> bool:
-        ordered = np.sort(self.points.pilot[:, v.part], axis=0)
-        lag = max(10, int(TIED * len(ordered)))
-        return self.density.graphs.has_point_mass(v.index) or (
-            v in self.stepped and bool((ordered[lag:] == ordered[:-lag]).any())
-        )
+        if v in self.stepped:
+            ordered = np.sort(self.points.pilot[:, v.part], axis=0)
+            lag = max(10, int(TIED * len(ordered)))
+            if (ordered[lag:] == ordered[:-lag]).any():
+                return True
+        return self.density.graphs.has_point_mass(v.index)
 
-    def scored(self, needed: Array, first: Sequence[int] = ()) -> Scored:
-        """The scored draws. Only ``needed`` coordinates are stepped, beginning with ``first``."""
-        density, self.notes = self.density, []
-        massive = [v for v in density.free if not v.discrete and self._has_point_mass(v)]
-        self._skip(
-            density.mask(massive), "its density has a point mass, which no identity here can weigh"
-        )
-        index: list[int] = []
-        for discrete, budget in (
-            (True, differences.DISCRETE_BUDGET),
-            (False, differences.CONTINUOUS_BUDGET),
-        ):
-            variables = [v for v in self.stepped if v.discrete == discrete]
-            most = differences.affordable(self.points, variables, budget) if variables else 0
-            for v in variables:
-                columns = self.rng.permutation(v.columns[(needed & self.usable)[v.part]])
-                columns = columns[np.argsort(~np.isin(columns, first), kind="stable")]
-                index.extend(columns[:most])
-                if len(columns) > most and discrete:
-                    self.notes.append(
-                        f"{v.name}: a random {most:,} of its {counted(len(columns), 'element')} were tested. Choose others with coords or random_seed."
-                    )
-                elif len(columns) > most:
-                    reason = "its density is not smooth, and it has too many elements to test by differences. Choose fewer with coords"
-                    self._skip(np.isin(np.arange(density.dim), columns[most:]), reason)
-        steps, isolated = differences.take_steps(
-            self.points, np.sort(np.array(index, int)), self.progress
-        )
-        self._skip(
-            np.isin(np.arange(density.dim), isolated),
-            "no value next to the draws is possible, so there is nothing to compare them with",
-        )
-        usable = self.usable & (
-            ~density.mask(self.stepped) | np.isin(np.arange(density.dim), index)
-        )
-        return Scored(self.read, self.points.order, usable, steps, self.points.copied)
+    def _within_budget(self, variables: list[Free], needed: Array, budget: float) -> list[int]:
+        """The coordinates to step: all that are needed, or the suspects and a random few."""
+        most, chosen = affordable(self.points, variables, budget), []
+        for v in variables:
+            columns = self.rng.permutation(v.columns[needed[v.part]])
+            columns = columns[np.argsort(~np.isin(columns, self._suspects), kind="stable")]
+            chosen += list(columns[:most])
+            if len(columns) > most and v.discrete:
+                self.notes.append(
+                    f"{v.name}: a random {most:,} of its {len(columns):,} elements were tested. "
+                    "Choose others with coords or random_seed."
+                )
+            elif len(columns) > most:
+                reason = (
+                    "its density is not smooth, and it has too many elements to test by "
+                    "differences. Test a part at a time, with coords"
+                )
+                self.audit.skip(columns[most:], reason)
+        return chosen
+
+    def scored(self, needed: Array) -> Scored:
+        """The scored draws. Of the coordinates that must be stepped, only ``needed`` ones are."""
+        self.notes, needed, rough = [], needed & self.usable, self.density.mask(self.stepped)
+        index = [column for column in self._suspects if not rough[column]]
+        # Untested continuous elements withhold a pass, so they are worth more time.
+        for discrete, budget in ((True, BUDGET / 5), (False, BUDGET)):
+            if variables := [v for v in self.stepped if v.discrete == discrete]:
+                index += self._within_budget(variables, needed, budget)
+        steps, isolated = take_steps(self.points, np.unique(np.array(index, int)), self.progress)
+        self.audit.skip(isolated, "no value next to the draws is possible, to compare them with")
+        rough[steps.index] = False
+        return Scored(self.read, self.points.order, self.usable & ~rough, steps, self.points.copied)
 
     def reconsider(self, broken: Array, suspects: Sequence[int]) -> bool:
         """Learn from a pass over all draws, and say whether to test again.
 
         ``broken`` marks the scores that were not finite. ``suspects`` are the coordinates that
-        fail worst: before the draws are blamed, the density along them gets a closer look.
+        fail worst: before the draws are blamed, the density along them gets a closer look. In a
+        large variable the suspects alone are stepped at first, and the rest if that is not enough.
         """
-        before = len(self.stepped), int(self.usable.sum())
-        self._judge_density()
-        self._judge_gradients(broken)
+        before = len(self.stepped), len(self._suspects), self.usable.sum()
+        self.audit.densities(self.logp)
+        self._step_where_broken(broken)
+        tried = [self.density.owner(column) for column in self._suspects]
         for column in suspects:
             v = self.density.owner(column)
             if v in self._smooth() and (v in self.walled or self.probes.cliff(column)):
-                self.stepped.append(v)
-        return before != (len(self.stepped), self.usable.sum())
+                self._suspects.append(column)
+                if v in tried or self._cheap(v):
+                    self.stepped.append(v)
+        return before != (len(self.stepped), len(self._suspects), self.usable.sum())

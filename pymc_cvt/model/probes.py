@@ -15,6 +15,20 @@ CHORDS, PIECES = 24, 8
 DEPTH = 10
 # A gradient is wrong if it misses by this share of its usual size.
 GRADIENT_ERROR = 0.01
+NEARBY = np.array([1e-3, -1e-3, 2e-4, -2e-4])
+
+
+def slope_error(claimed: Array, nearby: Array, usual: float | None = None) -> float:
+    """How far derivatives are from finite differences, as a share of their ``usual`` size.
+
+    ``nearby`` holds the function at the offsets ``NEARBY``. Only differences on which two step
+    lengths agree count, so kinks and noise do not.
+    """
+    coarse, fine = (nearby[::2] - nearby[1::2]) / (2 * NEARBY[::2, None])
+    error = np.abs(claimed - fine)
+    sure = error > 20 * (np.abs(coarse - fine) + 1e-11 * np.abs(nearby[0]))
+    usual = usual or np.median(np.abs(np.nan_to_num(fine))) + 1e-3
+    return float(np.sort(np.where(sure, error, 0))[-2] / usual)
 
 
 def culprits(variables: list[Free], shows: Callable[[list[Free]], bool]) -> list[Free]:
@@ -90,18 +104,10 @@ class Probes:
         return bool(breaks(self.density, start, move, levels=3, least=0.01, depth=DEPTH).any())
 
     def gradient_error(self, variables: list[Free]) -> float:
-        """How far the gradient is from finite differences, as a share of its usual size.
-
-        Only differences on which two step lengths agree count, so kinks and noise do not.
-        """
+        """The `slope_error` of the log density along the variables."""
         move = self._wiggle * self.spread * self.density.mask(variables)
-        steps = np.array([1e-3, -1e-3, 2e-4, -2e-4])[:, None]
-        points = np.vstack([self._from, *(self._from + step * move for step in steps)])
-        logp, score = self.density.scored(points)
-        logp, claimed = logp[CHORDS:].reshape(len(steps), -1), (score[:CHORDS] * move).sum(1)
-        coarse, fine = (logp[::2] - logp[1::2]) / (2 * steps[::2])
-        error = np.abs(claimed - fine)
-        sure = error > 20 * (np.abs(coarse - fine) + 1e-11 * np.abs(logp[0]))
+        points = self._from + np.append(0, NEARBY)[:, None, None] * move
+        logp, score = self.density.scored(points.reshape(-1, self.density.dim))
+        claimed, nearby = (score[:CHORDS] * move).sum(1), logp[CHORDS:].reshape(len(NEARBY), -1)
         # Among many variables the error of one is small beside the whole, so any error counts.
-        usual = np.median(np.abs(np.nan_to_num(fine))) + 1e-3 if len(variables) == 1 else 0.01
-        return float(np.sort(np.where(sure, error, 0))[-2] / usual)
+        return slope_error(claimed, nearby, None if len(variables) == 1 else 0.01)

@@ -98,7 +98,7 @@ def aligned(
         if dim in stored.indexes:
             at = _positions(stored.get_index(dim), labels, f"{name}'s dimension {dim}")
             stored = stored if at is None else stored.isel({dim: at})
-        if labels is not None and dim != own and own not in stored.dims:
+        if labels is not None and (dim not in stored.indexes or own not in stored.dims):
             stored = stored.drop_vars(dim, errors="ignore").rename({dim: own})
             stored = stored.assign_coords({own: pd.Index(list(labels), tupleize_cols=False)})
     return stored

@@ -105,7 +105,6 @@ class _Tests:
         self.columns, self.voters = np.flatnonzero(tested), np.flatnonzero(tested & selected)
         self.counts = tally.counts.ravel()
         self.dof = degrees_of_freedom(tally.counts, self.mixing.time)
-        self.unseen = tally.unseen * self.mixing.time + ROUNDING
 
         steps = tally.standard.scored.steps
         self.gain = np.ones(len(tested))
@@ -138,9 +137,11 @@ class _Tests:
 
     def field(self, field: int, columns: Array, part: slice = slice(None), dof: int = 0) -> Mean:
         """One marginal field's terms over some batches, by default all."""
-        slack, unseen = self._slack(field)[columns], self.unseen[field, columns]
-        sums = self.tally.sums[field, part][:, columns]
-        return assess(sums, self.counts[part], dof or self.dof, slack=slack, unseen=unseen)
+        slack, unseen = self._slack(field)[columns], np.zeros(len(self.gain))
+        hidden = self.tally.unseen[field, part].sum(0) / self.counts[part].sum()
+        unseen[self.tally.standard.scored.steps.index] = np.maximum(hidden, 0) * self.mixing.time
+        sums, counts = self.tally.sums[field, part][:, columns], self.counts[part]
+        return assess(sums, counts, dof or self.dof, slack=slack, unseen=unseen[columns] + ROUNDING)
 
     def _fold_dof(self, fold: slice) -> int:
         return max(1, int(self.dof * self.counts[fold].sum() / self.counts.sum()))
@@ -161,14 +162,13 @@ class _Tests:
         if len(columns) < 2:
             return
         for field, name in enumerate(marginals.BROAD):
-            sums, pooled = self.tally.sums[field][:, columns], []
-            for fold, opposite in zip(self.tally.folds, self.tally.folds[::-1], strict=True):
+            sums, pooled, folds = self.tally.sums[field][:, columns], [], self.tally.folds
+            for fields, fold, opposite in zip(self.tally.fields, folds, folds[::-1], strict=True):
                 spread = sums[opposite].std(0, dtype=float) + np.sqrt(ROUNDING)
                 lean = np.clip(sums[opposite].mean(0) / spread, -1, 1)
-                weights = np.array(
-                    [np.ones_like(lean), lean / np.sqrt(np.mean(lean**2) + ROUNDING)]
-                )
-                pooled.append(sums[fold] @ (weights / spread / len(columns)).T)
+                weights = np.array([lean**0, lean / np.sqrt(np.mean(lean**2) + ROUNDING)])
+                weights *= fields.weights[int(name == "scale"), columns] / len(columns)
+                pooled.append(sums[fold] @ weights.T)
             both = assess(np.concatenate(pooled)[:, :1], self.counts, self.dof, unseen=ROUNDING)
             yield _rows("pooled", f"pooled {name}", both)
             for series, fold in zip(pooled, self.tally.folds, strict=True):

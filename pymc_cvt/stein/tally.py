@@ -77,6 +77,11 @@ class Fields:
         smooth[self.steps.index] = False
         self.ridges = Ridges(z, s, smooth, combinations)
         self.marginals = marginals.Marginals(append_combinations(z, combinations))
+        # What puts the coordinates' terms on one scale, when they are added up.
+        noise = self.ridges.marginal_scores(s)[:, : z.shape[1]].std(0, dtype=float)
+        width = np.ptp(self.marginals.knots[1:-1, : z.shape[1]], axis=0)
+        width[self.steps.index] = 1
+        self.weights = np.nan_to_num(1 / np.array([noise, noise * width]), posinf=0)
         self.dependence = Dependence(np.clip(z, -3, 3), s, joint, joint, self.steps)
 
     def sums(self, z: Array, s: Array, rows: Array, batches: Array) -> tuple[Array, Array, Array]:
@@ -102,7 +107,7 @@ class Fields:
         sums[LINEAR][:, stepped] = batches @ ((above[1] + below[1]) / 2 * self.step)
         # A move that is rarely taken contributes its variance from the side that is rarely
         # seen. By detailed balance the side that is seen tells how much is missing.
-        unseen = (above**2 * up * (0.5 - up) + below**2 * down * (0.5 - down)).sum(1)
+        unseen = batches @ (above**2 * up * (0.5 - up) + below**2 * down * (0.5 - down))
         return sums, batches @ self.dependence.terms(w[:, :dim], s), unseen
 
 
@@ -117,8 +122,8 @@ class Tally:
     fields : the `Fields` summed over each fold
     sums : ndarray, shape (series, batch, column)
     dependence : for each fold, an ndarray shaped (batch, term)
-    unseen : ndarray, shape (field, column)
-        Variance per draw that the terms of stepped coordinates have but did not show.
+    unseen : ndarray, shape (field, batch, stepped coordinate)
+        Sums of the variance that these terms have, less what they showed.
     joint : ndarray of bool, shape (dim,)
         The coordinates whose terms may be combined with those of others.
     """
@@ -178,11 +183,12 @@ def tally(
     dependence = [
         np.zeros((counts.size, len(f.dependence.i) + len(f.dependence.hubs) + 1)) for f in fields
     ]
-    unseen, unusable = np.zeros((len(marginals.NAMES), width)), np.zeros(dim, bool)
+    unseen = np.zeros((len(marginals.NAMES), counts.size, steps.index.size))
+    unusable = np.zeros(dim, bool)
     for fold, touched, broken, shares in progress(in_parallel(reduce, jobs), len(jobs)):
         sums[:, touched[0] : touched[-1] + 1] += shares[0]
         dependence[fold][touched] += shares[1]
-        unseen[:, steps.index] += shares[2] / order.size
+        unseen[:, touched] += shares[2]
         unusable |= broken
     if unusable.any():
         del sums
@@ -190,4 +196,4 @@ def tally(
             replace(scored, usable=scored.usable & ~unusable), selected, combinations, progress
         )
     dependence = [terms[fold] for terms, fold in zip(dependence, folds, strict=True)]
-    return Tally(standard, counts, folds, fields, sums, dependence, np.maximum(unseen, 0), joint)
+    return Tally(standard, counts, folds, fields, sums, dependence, unseen, joint)
