@@ -1,0 +1,59 @@
+"""Greedy choice of the draws with the least kernel Stein discrepancy.
+
+The discrepancy alone favours draws with small scores, wherever those lie, so that a small set can
+be far too narrow or too wide. Anchors prevent that: series whose mean over the set should be zero.
+"""
+
+import numpy as np
+
+from pymc_cvt.stein.blocks import Array
+from pymc_cvt.stein.inference import mean_of
+from pymc_cvt.stein.kernel import SteinKernel, standardise
+
+# The chance that the moments of right draws are distrusted.
+DISTRUST = 0.001
+# Up to this many dimensions the covariances are anchored, as well as the variances.
+FEW = 16
+
+
+def choose_greedily(kernel: SteinKernel, count: int, anchors: Array | None = None) -> Array:
+    """Add the draw that lowers the discrepancy most, ``count`` times. A draw may come twice."""
+    anchors = kernel.x[:, :0] if anchors is None else anchors
+    # A draw's own anchors count half, since later draws will offset them.
+    cost = (kernel.diagonal + np.vecdot(anchors, anchors) / 2) / 2
+    chosen = np.empty(count, int)
+    for step in range(count):
+        chosen[step] = best = cost.argmin()
+        cost += kernel.tile(slice(best, best + 1), slice(None))[0] + anchors @ anchors[best]
+    return chosen
+
+
+def _without_strays(x: Array, score: Array) -> Array:
+    """The draws left when the farthest are dropped until ``d + x·s`` averages 0, as it should."""
+    virial = np.vecdot(x - np.median(x, axis=0), score) + x.shape[1]
+    inward = np.argsort(-virial, kind="stable")
+    balanced = np.count_nonzero(np.cumsum(virial[inward]) >= 0)
+    return np.sort(inward[: max(balanced, (len(x) + 1) // 2)])
+
+
+def _anchors(z: Array, score: Array) -> Array:
+    """Deviations from the draws' two moments, or two identities if those contradict the draws."""
+    anchors = np.hstack([score, 1 + z * score])
+    if mean_of(anchors[None]).pvalue.min() > DISTRUST / anchors.shape[1]:
+        dim = z.shape[1]
+        i, j = np.triu_indices(dim) if dim <= FEW else np.diag_indices(dim)
+        anchors = np.hstack([z, z[:, i] * z[:, j]])
+        anchors -= anchors.mean(0)
+    size = np.sqrt(np.mean(anchors**2, axis=0) * anchors.shape[1])
+    return anchors / np.where(size > 0, size, 1)
+
+
+@np.errstate(all="ignore")
+def choose_anchored(x: Array, score: Array, count: int) -> Array:
+    """Choose among standardised draws, with anchors that weigh as much as the kernel."""
+    kept = _without_strays(x, score)
+    z, score = x[kept], score[kept]
+    standardise(z, score)
+    kernel = SteinKernel(z, score)
+    anchors = _anchors(z, score) * np.sqrt(kernel.diagonal.mean())
+    return kept[choose_greedily(kernel, count, anchors)]
