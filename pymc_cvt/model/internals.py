@@ -1,6 +1,7 @@
 """Every semi-private name that we take from PyMC, PyTensor, ArviZ and Bambi."""
 
 from collections.abc import Sequence
+from inspect import getclosurevars
 from typing import Any
 
 import pymc as pm
@@ -9,7 +10,11 @@ from arviz_base.utils import _var_names as select_names
 from pymc.backends.arviz import find_constants
 from pymc.backends.base import MultiTrace
 from pymc.data import MinibatchOp
-from pymc.logprob.utils import CheckParameterValue
+from pymc.distributions.timeseries import RandomWalkRV
+from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.abstract import _logprob
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.utils import CheckParameterValue, replace_rvs_by_values
 from pymc.model.transform.basic import remove_minibatched_nodes
 from pymc.pytensorf import constant_fold, replace_vars_in_graphs, rewrite_pregrad
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
@@ -23,6 +28,8 @@ __all__ = [
     "MinibatchOp",
     "MinibatchRandomVariable",
     "MultiTrace",
+    "RandomWalkRV",
+    "TruncatedRV",
     "constant_fold",
     "find_constants",
     "replace_vars_in_graphs",
@@ -51,3 +58,19 @@ def on_full_data(model: pm.Model) -> pm.Model:
 def undo_bambi(trace: Any, bambi_model: Any) -> Any:
     """A copy of ``trace`` with the centred intercept and the offsets that Bambi sampled."""
     return bambi_model._re_center_intercept(trace)
+
+
+def logp_terms(
+    values: dict[Variable, Variable], transforms: dict[Variable, Any], others: Sequence[Variable]
+) -> tuple[list[Variable], list[Variable]]:
+    """The log density of each random variable, and other graphs, as functions of ``values``."""
+    known = {"rvs_to_values": values, "rvs_to_transforms": transforms}
+    return transformed_conditional_logp(list(values), **known), replace_rvs_by_values(
+        others, **known
+    )
+
+
+def logp_of(op: Any) -> Any:
+    """The function in which PyMC writes the log density of a distribution."""
+    function = _logprob.dispatch(type(op))
+    return getclosurevars(function).nonlocals.get("class_logp", function)

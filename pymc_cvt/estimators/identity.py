@@ -1,0 +1,181 @@
+"""The conjugate variables theorem for a user's own ω."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from pymc_cvt.estimators.chains import Chains, finite
+from pymc_cvt.model.graphs import graphs_of
+from pymc_cvt.model.inputs import resolve
+from pymc_cvt.model.natural import Slice
+from pymc_cvt.model.points import BLOCK_ELEMENTS, Points
+from pymc_cvt.model.trace import Trace
+from pymc_cvt.report.labels import labels_of
+from pymc_cvt.stein.blocks import Array, split
+from pymc_cvt.stein.crossings import broken
+from pymc_cvt.stein.scored import spread_out
+from pymc_cvt.stein.support import spread_of
+
+# Each element is probed for edges and jumps from this many draws.
+PROBES = 16
+type Figure = float | pd.Series
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Identity:
+    """Both sides of ``⟨∂ω/∂θ⟩ = −⟨ω ∂ log P/∂θ⟩ + surface``.
+
+    Figures are floats for one identity, and Series labelled as in ArviZ for several.
+
+    Attributes
+    ----------
+    lhs, rhs
+        The two expectations.
+    prior, likelihood
+        The parts of ``rhs``. Potentials count as likelihood.
+    surface
+        The term of Eq. 9 from edges of the support and from jumps. It is exactly 0 unless ω P
+        fails to vanish at one near the draws.
+    difference, mcse, pvalue
+        ``lhs − rhs − surface``, its Monte Carlo error, and the two-sided test that it is 0.
+    table : DataFrame
+        A row for each identity, with all of these and an error for each, as in ``lhs_mcse``.
+    """
+
+    lhs: Figure
+    rhs: Figure
+    prior: Figure
+    likelihood: Figure
+    surface: Figure
+    difference: Figure
+    mcse: Figure
+    pvalue: Figure
+    table: pd.DataFrame
+
+    def __repr__(self) -> str:
+        shown = self.table.loc[:, :"pvalue"]
+        return shown.to_string(float_format="{:.3g}".format, max_rows=20)
+
+
+def _element(along: Slice, values: list[Array], index: Array | int) -> Array:
+    """The ω that goes with an element of the variable, at each draw."""
+    omega = along.omega(*values)
+    return omega if omega.ndim == 1 else omega.reshape(len(omega), -1)[np.arange(len(omega)), index]
+
+
+def _rough(along: Slice, values: list[Array], x: Array) -> Array:
+    """The elements along which ``ω² P`` ends or jumps within reach of the draws.
+
+    With the square, a wall also counts if the terms beside it would have no finite variance.
+    """
+    size, found = x.shape[1], []
+    margin, starts = spread_of(x) / 2, spread_out(len(x), PROBES)
+    ends = np.concatenate(
+        [[x.min(0) - margin] * PROBES, [x.max(0) + margin] * PROBES, x[starts[::-1]]]
+    )
+    width = along.points.density.dim + along.pieces(*(y[:1] for y in values)).size
+    for some in split(np.arange(size), BLOCK_ELEMENTS // (len(ends) * width)):
+        draw, element = np.tile(starts, 3 * len(some)), np.repeat(some, len(ends))
+
+        def at(change: Array, rows: Array, draw: Array = draw, element: Array = element) -> list:
+            return along.moved(
+                [y[draw[rows]] for y in values], change * (element[rows, None] == np.arange(size))
+            )
+
+        def height(change: Array, rows: Array, element: Array = element) -> Array:
+            there = at(change, rows)
+            return along.logp(*there) + 2 * np.log(np.abs(_element(along, there, element[rows])))
+
+        moves = (ends[:, some].T.ravel() - x[draw, element])[:, None]
+        found.append(element[broken(lambda *p: along.pieces(*at(*p)), height, 0 * moves, moves)])
+    return np.unique(np.concatenate(found))
+
+
+def _by_differences(along: Slice, values: list[Array], logp: Array, i: int, step: Array) -> Array:
+    """Terms of mean zero across any break, which tend to ``∂ω + ω ∂ log P`` for short steps."""
+    terms = np.zeros(len(logp))
+    for way in (1, -1):
+        weight = special.expit(along.logp(*along.moved(values, way * step[None])) - logp)
+        omega = _element(along, along.moved(values, way * step[None] / 2), i)
+        terms += way * np.where(weight > 0, weight * omega, 0)
+    return 2 * terms / step[i]
+
+
+def _terms(along: Slice, values: list[Array]) -> tuple[dict[str, Array], bool]:
+    """Each figure's terms, shaped (draw, element), and whether ω is a field."""
+    draws, omega = len(values[0]), finite(along.omega(*values), "omega")
+    if omega.ndim > 1 and omega.shape[1:] != along.shape:
+        raise ValueError(
+            f"omega must be a scalar, or a field shaped {along.shape} like {along.name}, not "
+            f"{omega.shape[1:]}."
+        )
+    logp = finite(along.logp(*values), "The log density")
+
+    def gradient(f: Any) -> Array:
+        return along.project(f.gradient(*values)).reshape(draws, -1)
+
+    field = omega.ndim > 1
+    lhs = along.omega.diagonal(*values, project=along.project) if field else gradient(along.omega)
+    scores = gradient(along.prior), gradient(along.likelihood)
+    prior, likelihood = (-omega.reshape(draws, -1) * score for score in scores)
+    plain = finite(lhs - prior - likelihood, f"The derivative in {along.name}")
+
+    x, difference = values[along.index].reshape(draws, -1), plain.copy()
+    steps = 0.5 / np.hypot(1 / spread_of(x), spread_of(np.add(*scores)) / 4)
+    for i in _rough(along, values, x):
+        difference[:, i] = _by_differences(
+            along, values, logp, i, steps * (np.arange(steps.size) == i)
+        )
+    terms = {"lhs": lhs, "rhs": prior + likelihood, "prior": prior, "likelihood": likelihood}
+    return terms | {"surface": plain - difference, "difference": difference}, field
+
+
+@np.errstate(all="ignore")
+def cvt_identity(trace: Any, model: Any, omega: Any, wrt: Any) -> Identity:
+    """Evaluate and test ``⟨∂ω/∂θ⟩ = −⟨ω ∂ log P/∂θ⟩`` (Eq. 10 and 39) on θ's natural scale.
+
+    Parameters
+    ----------
+    trace : DataTree, Dataset or Approximation
+    model : pymc.Model or None
+        None means the model of the enclosing ``with`` block.
+    omega : PyTensor expression of the model's variables, or a number
+        A scalar gives an identity for each element of θ. A field, shaped like θ, gives their
+        sum: the divergence form of Eq. 22.
+    wrt : variable or name
+        The continuous free variable θ. If its elements have a fixed sum, derivatives are taken
+        within that constraint.
+
+    Examples
+    --------
+    >>> import arviz as az, numpy as np, pymc as pm
+    >>> from pymc_cvt import cvt_identity
+    >>> with pm.Model() as model:
+    ...     rate = pm.Exponential("rate", 1)
+    ...     y = pm.Poisson("y", rate, observed=[0, 0, 0])
+    >>> draws = np.random.default_rng(0).exponential(1 / 4, size=(4, 5000))
+    >>> trace = az.from_dict({"posterior": {"rate": draws}})
+    >>> found = cvt_identity(trace, model, rate, rate)
+    >>> found.lhs, round(found.rhs, 1), round(found.likelihood / found.prior)
+    (1.0, 1.0, 3)
+    >>> found = cvt_identity(trace, model, 1, rate)  # ω P does not vanish at 0
+    >>> found.lhs, found.rhs, round(found.surface), found.pvalue > 0.01
+    (0.0, 4.0, -4, True)
+    """
+    tree, model = resolve(trace, model)
+    points = Points(Trace(tree), graphs_of(model), None)
+    chains, along = Chains(points.order), Slice(points, omega, wrt)
+    terms, field = _terms(along, points.naturals(np.arange(points.trace.size)))
+    means = {k: chains.mean(t.sum(1, keepdims=True) if field else t) for k, t in terms.items()}
+    columns = {name: mean.estimate for name, mean in means.items()}
+    tested = means.pop("difference")
+    # An identity that holds at every draw leaves only rounding.
+    exact = np.abs(tested.estimate) <= 1e-12 * np.abs(means["rhs"].estimate)
+    columns |= {"mcse": tested.mcse, "pvalue": np.where(exact, 1.0, tested.pvalue)}
+    labels = [along.name] if field else labels_of(along.name, points.stored[along.index][0, 0])
+    table = pd.DataFrame(columns | {f"{k}_mcse": mean.mcse for k, mean in means.items()}, labels)
+    figures = {name: table[name] if len(table) > 1 else table[name].item() for name in columns}
+    return Identity(**figures, table=table)

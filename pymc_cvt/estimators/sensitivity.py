@@ -1,0 +1,261 @@
+"""How posterior means and sds respond to priors, data and observations, without refitting."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_cvt.estimators.chains import Chains, finite
+from pymc_cvt.model import mismatch
+from pymc_cvt.model.graphs import graphs_of
+from pymc_cvt.model.inputs import resolve
+from pymc_cvt.model.knobs import Knob, named_knobs, prior_knobs, template
+from pymc_cvt.model.lifted import at_draws
+from pymc_cvt.model.points import BLOCK_ELEMENTS, MISSING, OUTSIDE, Points
+from pymc_cvt.model.response import Response
+from pymc_cvt.model.scalars import choose
+from pymc_cvt.model.trace import Trace
+from pymc_cvt.report.labels import layout_of, rows_of
+from pymc_cvt.report.text import counted, listed
+from pymc_cvt.stein.blocks import Array, split
+from pymc_cvt.stein.fluctuation import derivatives, shared_dof
+from pymc_cvt.stein.inference import BATCHES, batch_counts
+from pymc_cvt.stein.scored import spread_out
+
+# Batch sums may hold this many numbers. More take fewer batches, and then several passes.
+SUMS, FEWEST_BATCHES = 24_000_000, 64
+SHOWN = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity:
+    """Derivatives of posterior means or sds.
+
+    Attributes
+    ----------
+    derivative, mcse : DataFrame
+        A row for each scalar, labelled as in ArviZ, and a column for each input λ.
+    statistic : {"mean", "sd"}
+    posterior_sd : Series
+        For each row.
+    inputs : DataFrame
+        The ``value`` of each input, and a natural change in it, ``step``.
+    skipped : dict
+        Why a constant of a prior was left out, by its name.
+    """
+
+    derivative: pd.DataFrame
+    mcse: pd.DataFrame
+    statistic: str
+    posterior_sd: pd.Series
+    inputs: pd.DataFrame
+    skipped: dict[str, str]
+
+    def _rescaled(self, table: pd.DataFrame) -> pd.DataFrame:
+        sd = self.posterior_sd.where(self.posterior_sd > 0, np.inf)
+        return table.mul(self.inputs["step"]).div(sd, axis=0)
+
+    @property
+    def shift(self) -> pd.DataFrame:
+        """``derivative`` in posterior sd per natural change in each input."""
+        return self._rescaled(self.derivative)
+
+    @property
+    def shift_mcse(self) -> pd.DataFrame:
+        """``mcse`` in the units of ``shift``."""
+        return self._rescaled(self.mcse)
+
+    @property
+    def ranking(self) -> pd.DataFrame:
+        """The inputs, strongest first, each with the scalar that it ``moves`` most and how far."""
+        shift = self.shift.to_numpy()
+        cells = np.abs(shift).argmax(0), np.arange(shift.shape[1])
+        table = self.inputs.assign(
+            moves=self.derivative.index[cells[0]],
+            shift=shift[cells],
+            mcse=self.shift_mcse.to_numpy()[cells],
+        )
+        return table.sort_values("shift", key=np.abs, ascending=False, kind="stable")
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Largest shift of a posterior {self.statistic}, in posterior sd per step of an input",
+            self.ranking.head(SHOWN).to_string(float_format="{:.3g}".format),
+        ]
+        if (hidden := len(self.inputs) - SHOWN) > 0:
+            lines.append(f"and {counted(hidden, 'more input')} in .ranking")
+        lines += [f"Left out {name}, because {why}." for name, why in self.skipped.items()]
+        return "\n".join(lines)
+
+
+def _selection(points: Points, *selectors: Any) -> dict[str, xr.DataArray]:
+    """The chosen variables, with their elements' positions. Deterministics need not be stored."""
+    graphs, first = points.density.graphs, points.trace.posterior.isel(chain=[0], draw=[0])
+    absent = [v for v in graphs.model.deterministics if v.name not in first]
+    if absent and selectors[0] is not None:
+        for v, value in zip(absent, at_draws(points, absent)(np.arange(1)), strict=True):
+            blank = template(graphs.model, v.name, value.shape[1:])
+            unlabelled = blank.drop_vars([dim for dim in blank.dims if dim in first.dims])
+            first[v.name] = unlabelled.expand_dims(["chain", "draw"])
+    chosen, asked = choose(Trace(xr.DataTree.from_dict({"posterior": first})), graphs, *selectors)
+    return {name: variable for name, variable in chosen.items() if name in asked}
+
+
+def _steps(points: Points, knobs: list[Knob]) -> Array:
+    """A natural change in each element of each knob."""
+    graphs = [g for knob in knobs for g in (knob.unit, knob.prior) if g is not None]
+    found = dict(zip(graphs, at_draws(points, graphs)(points.pilot_rows), strict=True))
+    steps = []
+    for knob in knobs:
+        value = knob.value
+        fallback = value.std() or np.abs(value).max() or 1.0
+        fallback = fallback if knob.prior is None else found[knob.prior].std(0).mean()
+        step = np.zeros(()) if knob.unit is None else np.median(found[knob.unit], axis=0).squeeze()
+        step = step if step.size == value.size else np.asarray(step.mean())
+        steps.append(np.broadcast_to(np.where(step > 0, step, fallback).ravel(), value.size))
+    return np.concatenate(steps)
+
+
+def _estimate(
+    response: Response, values: Callable, chosen: dict[str, xr.DataArray], *, sd: bool
+) -> list[Array]:
+    """The derivatives, their errors and the posterior sds, for as many scalars at once as fit."""
+    points, inputs = response.points, int(response.edges[-1])
+    order = Chains(points.order).order.ravel()
+    owner = np.repeat(np.arange(len(chosen)), [v.size for v in chosen.values()])
+    element = np.concatenate([v.values.ravel() for v in chosen.values()])
+    batches = int(np.clip(SUMS // (inputs * owner.size), FEWEST_BATCHES, BATCHES))
+    counts = batch_counts(*points.order.shape, batches)
+    blocks = split(order, BLOCK_ELEMENTS // (points.density.dim + owner.size))
+    some = spread_out(points.density.dim, 64)
+    coordinates = np.vstack([points.read(rows)[:, some] for rows in blocks])
+
+    def flat(rows: Array) -> Array:
+        pairs = zip(values(rows), chosen.values(), strict=True)
+        return np.hstack([y.reshape(len(rows), -1)[:, v.values.ravel()] for y, v in pairs])
+
+    def part(scalars: Array) -> tuple[Array, Array, Array]:
+        f = finite(np.vstack([flat(rows)[:, scalars] for rows in blocks]), "A chosen variable")
+        found = derivatives(
+            f,
+            lambda rows: response.scores(order[rows]),
+            lambda rows: response.effects(order[rows], owner[scalars], element[scalars]),
+            counts.ravel(),
+            shared_dof(np.hstack([coordinates, f[:, spread_out(len(scalars), 64)]]), counts),
+            block=max(
+                BLOCK_ELEMENTS
+                // (points.density.dim + inputs * (len(scalars) if response.direct else 1)),
+                2,
+            ),
+            sd=sd,
+        )
+        return *found, f.std(0)
+
+    groups = split(np.arange(owner.size), SUMS // max(counts.size * inputs, 4 * order.size))
+    return [np.concatenate(parts) for parts in zip(*map(part, groups), strict=True)]
+
+
+def _points(trace: Any, model: Any) -> Points:
+    tree, model = resolve(trace, model)
+    draws, graphs = Trace(tree), graphs_of(model)
+    if changed := mismatch.changed_data(draws, graphs):
+        raise ValueError(
+            f"The model's values of {listed(changed)} differ from those stored in the trace. "
+            "Restore them, or sample again."
+        )
+    points = Points(draws, graphs, None)
+    if bad := [
+        v.name for v in points.density.free if points.flaws[[OUTSIDE, MISSING], v.part].any()
+    ]:
+        raise ValueError(f"Some draws of {listed(bad)} are NaN or lie outside the support.")
+    return points
+
+
+@np.errstate(all="ignore")
+def sensitivity(
+    trace: Any,
+    model: Any = None,
+    wrt: Any = None,
+    *,
+    statistic: Literal["mean", "sd"] = "mean",
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: str | None = None,
+    coords: Mapping[str, Any] | None = None,
+) -> Sensitivity:
+    """Differentiate posterior means in the model's inputs, from one fit (Eq. 13).
+
+    Parameters
+    ----------
+    trace : DataTree, Dataset or Approximation
+    model : pymc.Model, optional
+        By default the model of the enclosing ``with`` block.
+    wrt : name, variable or list of them, optional
+        Any ``pm.Data``, observed variable, or constant of a prior, such as ``"mu.sigma"``. By
+        default all the constants of the priors.
+    statistic : {"mean", "sd"}
+    var_names, filter_vars, coords : optional
+        The rows, as in ArviZ. By default the free variables; name Deterministics to get them.
+
+    Raises
+    ------
+    ValueError
+        If an input in ``wrt`` is discrete, or moves an edge that no transform follows.
+
+    Examples
+    --------
+    >>> import arviz as az, numpy as np, pymc as pm
+    >>> from pymc_cvt import sensitivity
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 1)
+    ...     y = pm.Normal("y", mu, 1, observed=[1.0, 2.0, 3.0, 4.0])
+    >>> draws = np.random.default_rng(0).normal(2, 5**-0.5, size=(4, 5000))
+    >>> trace = az.from_dict({"posterior": {"mu": draws}})
+    >>> sensitivity(trace, model).derivative.round(1)
+        mu.mu  mu.sigma
+    mu    0.2       0.8
+    >>> sensitivity(trace, model, wrt=["y"]).derivative.round(2)
+        y[0]  y[1]  y[2]  y[3]
+    mu   0.2   0.2   0.2   0.2
+    """
+    if statistic not in ("mean", "sd"):
+        raise ValueError(f"statistic must be 'mean' or 'sd', not {statistic!r}.")
+    points = _points(trace, model)
+    model = points.density.graphs.model
+    knobs = list(prior_knobs(model).values()) if wrt is None else named_knobs(model, wrt)
+    chosen = _selection(points, var_names, filter_vars, coords)
+    outputs = [model[name] for name in chosen]
+    response = Response(points, knobs, outputs)
+    if response.refused and (wrt is not None or not response.knobs):
+        name, reason = next(iter(response.refused.items()))
+        raise ValueError(f"There is no derivative in {name}: {reason}. Refit with another value.")
+    if not response.edges[-1]:
+        raise ValueError(
+            "There is nothing to differentiate in: wrt is empty, or the priors have no constants. "
+            "Name a pm.Data or an observed variable in wrt."
+        )
+
+    derivative, mcse, sd = _estimate(
+        response, at_draws(points, outputs), chosen, sd=statistic == "sd"
+    )
+    rows = rows_of(layout_of(chosen))[0]
+    columns = [label for knob in response.knobs for label in knob.labels(model)]
+    if (bad := np.flatnonzero(~np.isfinite(derivative).all(0))).size:
+        raise ValueError(
+            f"The derivative in {listed([columns[j] for j in bad])} is NaN or infinite at some "
+            "draws. Leave it out of wrt."
+        )
+    inputs = {
+        "value": np.concatenate([knob.value.ravel() for knob in response.knobs]),
+        "step": _steps(points, response.knobs),
+    }
+    return Sensitivity(
+        pd.DataFrame(derivative, rows, columns),
+        pd.DataFrame(mcse, rows, columns),
+        statistic,
+        pd.Series(sd, rows),
+        pd.DataFrame(inputs, columns),
+        response.refused,
+    )
