@@ -123,7 +123,9 @@ def plot_cvt(
     if not isinstance(top, int | np.integer) or top < 1:
         raise ValueError(f"top must be a whole number of scalars, 1 or more, not {top!r}.")
     if "mean_shift_mcse" not in result.table:
-        raise ValueError("There is nothing to plot: the result measured no draws. Print it instead.")
+        raise ValueError(
+            "There is nothing to plot: the result measured no draws. Print it instead."
+        )
     canvas = Canvas(backend, plot_collection, visuals or {}, aes_by_visuals or {}, pc_kwargs)
 
     def names(positions: pd.Series) -> list[str]:

@@ -6,7 +6,7 @@ from scipy import integrate, ndimage, special
 from pymc_cvt.stein import marginals
 from pymc_cvt.stein.blocks import Array
 from pymc_cvt.stein.evidence import ROUNDING, Evidence
-from pymc_cvt.stein.inference import degrees_of_freedom, mean_of
+from pymc_cvt.stein.inference import BATCHES, assess, batch_counts, degrees_of_freedom
 from pymc_cvt.stein.joint import append_combinations
 from pymc_cvt.stein.scored import spread_out
 
@@ -83,17 +83,21 @@ def _running(evidence: Evidence, columns: Array, sign: Array) -> dict[str, tuple
     }
 
 
-def _equipartition(z: Array, s: Array, dim: int) -> dict[str, tuple]:
+def _equipartition(z: Array, s: Array, dim: int, time: float) -> dict[str, tuple]:
     """−⟨δz_j s_i⟩ (Eq. 19) with far draws drawn in, and the margin that chance could explain."""
     deviations = np.clip(z, -REACH, REACH)
     deviations -= deviations.mean(0)
+    counts = batch_counts(1, len(z), BATCHES // 2)
+    batches = np.split(np.arange(len(z)), np.cumsum(counts)[:-1])
     # Drawing in the far draws takes their share off the diagonal, so it is put back.
-    far = np.eye(z.shape[1], dtype=z.dtype) * (np.abs(z) >= REACH)[:, None]
-    mean = mean_of((far - s[:, :, None] * deviations[:, None])[None])
-    reach = -special.ndtri(LEVEL / dim**2 / 2)
+    far = np.abs(z) >= REACH
+    sums = np.array([np.diag(far[at].sum(0)) - s[at].T @ deviations[at] for at in batches])
+    dof = degrees_of_freedom(counts, time)
+    mean = assess(sums.reshape(len(sums), -1), counts[0], dof)
+    reach = -special.stdtrit(dof, LEVEL / dim**2 / 2)
     return {
-        "equipartition": (("label", "other"), mean.estimate),
-        "margin": (("label", "other"), reach * mean.mcse),
+        "equipartition": (("label", "other"), mean.estimate.reshape(sums.shape[1:])),
+        "margin": (("label", "other"), reach * mean.mcse.reshape(sums.shape[1:])),
     }
 
 
@@ -119,9 +123,10 @@ def close_up(evidence: Evidence, columns: Array, sign: Array) -> dict[str, tuple
     curves[np.isin(columns, scored.steps.index)] = np.nan
     coordinate = np.where(columns < dim, 1, np.nan)
     own = s.take(columns, 1, mode="clip") * sign / evidence.gain[columns]
+    time = evidence.mixing.time * len(rows) / scored.order.size
     return {
         **_running(evidence, columns, sign),
-        **_equipartition(z * coordinate, own * coordinate, dim),
+        **_equipartition(z * coordinate, own * coordinate, dim, time),
         "grid": (("label", "point"), curves[:, 0]),
         "drawn": (("label", "point"), curves[:, 1]),
         "implied": (("label", "point"), curves[:, 2]),
