@@ -63,6 +63,7 @@ PRIORS = {
     "categorical index": lambda k: pm.Normal("y", pt.constant([-1.0, 2.0, 0.0])[pm.Categorical("x", pm.math.softmax([0.0, k, 0.5]))]),
     "counts": lambda k: pm.Poisson("x", k * np.array([0.2, 4.0, 900.0])),
     "wide uniform counts": lambda k: pm.DiscreteUniform("x", 0, int(10_000 / k)),
+    "counts held as floats": lambda k: pm.CustomDist("x", 3 * k, logp=lambda n, mu: pm.logp(pm.Poisson.dist(mu), n), random=lambda mu, rng, size: rng.poisson(mu, size)),
     "counts with a total": lambda k: pm.Multinomial("x", 20, pm.math.softmax([0.0, k, 0.5])),
 }
 

@@ -12,7 +12,7 @@ from pymc_cvt.model.graphs import Graphs
 from pymc_cvt.stein.blocks import Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Free:
     """A free variable, and where its unconstrained values lie in the flat vector.
 
@@ -39,16 +39,16 @@ class Density:
 
     Parameters
     ----------
-    example : list of ndarray
-        One draw of every free variable, from which the unconstrained shapes follow.
+    sample : list of ndarray
+        Some draws of every free variable, from which the unconstrained shapes follow.
     """
 
     def __init__(
-        self, graphs: Graphs, example: Sequence[Array], compile_kwargs: dict[str, Any] | None = None
+        self, graphs: Graphs, sample: Sequence[Array], compile_kwargs: dict[str, Any] | None = None
     ) -> None:
         self.graphs, self._compile_kwargs = graphs, compile_kwargs
         self.free: list[Free] = []
-        self.dim = 0
+        self.dim, example = 0, [y[:1] for y in sample]
         # Small variables go first: they share a group of coordinates however large the others are.
         for k in sorted(range(len(example)), key=lambda k: example[k].size > 16):
             rv, transform, forward, backward = graphs.rvs[k], graphs.transforms[k], None, None
@@ -58,7 +58,9 @@ class Density:
                 )
             x = forward(example[k], *example)[0] if forward else example[k]
             part = slice(self.dim, self.dim + x.size)
-            discrete = not graphs.values[k].type.dtype.startswith("float")
+            # Counts can have a float dtype, and then only their draws give them away.
+            counts = not forward and not (sample[k] % 1).any() and (sample[k] != example[k]).any()
+            discrete = bool(counts) or not graphs.values[k].type.dtype.startswith("float")
             circular = getattr(transform, "name", None) == "circular"
             self.free.append(
                 Free(k, rv.name, x.shape[1:], part, discrete, circular, forward, backward)

@@ -17,6 +17,16 @@ NUDGES = (1e-12, 1e-6, 1e-3)
 EDGE, OUTSIDE, MISSING = range(3)
 
 
+def _finite(values: Array) -> Array:
+    return np.nan_to_num(values, posinf=0, neginf=0)
+
+
+def _typical(v: Free, y: Array, x: Array) -> Array:
+    """A value inside the support: the mean of the soundest draws, as supports are convex."""
+    sound = np.isfinite(x[:, v.part]).sum(1)
+    return _finite(y[sound.argmax()]) if v.discrete else _finite(y[sound >= sound.mean()]).mean(0)
+
+
 class Points:
     """Reads and unconstrains draws. Those that have no unconstrained value get a stand-in.
 
@@ -48,54 +58,40 @@ class Points:
         self.single = any(
             y.size and np.array_equal(y, y.astype("f4")) and (y % 1).any() for y in naturals
         )
-        self.density = density = Density(graphs, [y[:1] for y in naturals], compile_kwargs)
+        self.density = density = Density(graphs, naturals, compile_kwargs)
 
         x = density.unconstrain(naturals)
         angles = density.mask([v for v in density.free if v.circular])
         density.bearing[angles] = np.angle(np.nansum(np.exp(1j * x[:, angles]), 0))
-        # Single elements may be valid in no draw together, and averages stay in convex supports.
-        valid = np.isfinite(x)
-        self._typical = [
-            y[valid[:, v.part].sum(1).argmax()]
-            if v.discrete
-            else np.nan_to_num(
-                y[valid[:, v.part].mean(1) >= valid[:, v.part].mean()], posinf=0, neginf=0
-            ).mean(0)
-            for v, y in zip(density.free, naturals, strict=True)
-        ]
-        self._fallback = np.nan_to_num(
-            density.unconstrain([y[None] for y in self._typical])[0], posinf=0, neginf=0
-        )
+        self._typical = [_typical(v, y, x) for v, y in zip(density.free, naturals, strict=True)]
+        self._fallback = _finite(density.unconstrain([y[None] for y in self._typical])[0])
 
         self.blocks = split(np.arange(trace.size), BLOCK_ELEMENTS // density.dim)
-        self.kept = (
-            np.empty((trace.size, density.dim))
-            if trace.size * density.dim <= KEPT_ELEMENTS
-            else None
-        )
+        small = trace.size * density.dim <= KEPT_ELEMENTS
+        self.kept = np.empty((trace.size, density.dim)) if small else None
         self.flaws, self.flawed = np.zeros((3, density.dim), int), np.zeros(trace.size, bool)
-        continuous = np.flatnonzero(density.mask([v for v in density.free if not v.discrete]))
-        key = continuous if continuous.size else np.arange(density.dim)
-        key, keys = key[spread_out(key.size, 16)], []
-        self.pilot = np.empty((len(self.pilot_rows), density.dim))
-        for rows, (x, flaws, flawed) in zip(
-            self.blocks, in_parallel(self.convert, self.blocks), strict=True
-        ):
+        self.pilot = np.empty_like(x)
+        self.order, self.copied = self._first_pass()
+        ordered, tail = np.sort(self.pilot, axis=0), len(x) // 12
+        self.centre, spread = ordered[len(x) // 2].copy(), (ordered[-1 - tail] - ordered[tail]) / 2.8
+        self.spread = np.where(spread > 0, spread, 1e-3 * (1 + np.abs(self.centre)))
+
+    def _first_pass(self) -> tuple[Array, bool]:
+        """Fill in the attributes that take every draw, and find the draws that repeat."""
+        continuous = self.density.mask([v for v in self.density.free if not v.discrete])
+        columns, keys = np.flatnonzero(continuous | ~continuous.any()), []
+        columns = columns[spread_out(columns.size, 16)]
+        converted = in_parallel(self.convert, self.blocks)
+        for rows, (x, flaws, flawed) in zip(self.blocks, converted, strict=True):
             self.flaws += flaws
             self.flawed[rows] = flawed
-            keys.append(x[:, key])
+            keys.append(x[:, columns])
             here = (self.pilot_rows >= rows[0]) & (self.pilot_rows <= rows[-1])
             self.pilot[here] = x[self.pilot_rows[here] - rows[0]]
             if self.kept is not None:
                 self.kept[rows[0] : rows[-1] + 1] = x
-        keyed = np.concatenate(keys).reshape(*trace.shape, -1)
-        self.order, self.copied = gather_repeats(keyed, discrete=continuous.size == 0)
-        ordered = np.sort(self.pilot, axis=0)
-        self.centre, spread = (
-            ordered[len(ordered) // 2],
-            (ordered[-1 - len(ordered) // 12] - ordered[len(ordered) // 12]) / 2.8,
-        )
-        self.spread = np.where(spread > 0, spread, 1e-3 * (1 + np.abs(self.centre)))
+        by_chain = np.concatenate(keys).reshape(*self.trace.shape, -1)
+        return gather_repeats(by_chain, discrete=not continuous.any())
 
     def _stored_unconstrained(self, graphs: Graphs, k: int) -> Any:
         name = graphs.values[k].name
@@ -145,31 +141,27 @@ class Points:
                 fractional = x[:, v.part] % 1 > 0
                 flaws[OUTSIDE, v.part] = fractional.sum(0)
         flawed = ~np.isfinite(x.sum(1))
-        if not flawed.any():
-            return x, flaws, flawed
+        if flawed.any():
+            x[flawed] = self._mend(x[flawed], [y[flawed] for y in naturals], flaws, crude)
+        return x, flaws, flawed
 
-        # Variables go in the model's order, so that bounds are mended before what they bound.
-        naturals = [y[flawed] for y in naturals]
-        for v, typical in zip(density.free, self._typical, strict=True):
-            part, y = x[flawed, v.part], naturals[v.index]
-            bad, absent = ~np.isfinite(part), ~np.isfinite(y)
-            if not bad.any():
+    def _mend(self, x: Array, naturals: list[Array], flaws: Array, crude: bool) -> Array:
+        """Replace what is not finite, and count it in ``flaws``. Bounds precede what they bound."""
+        for v, typical in zip(self.density.free, self._typical, strict=True):
+            part, absent = x[:, v.part], ~np.isfinite(naturals[v.index])
+            if np.isfinite(part).all():
                 continue
-            naturals[v.index] = y = np.where(absent, typical, y)
-            missing = bad & (
-                absent.reshape(len(y), -1)
-                if y.shape[1:] == v.shape
-                else absent.reshape(len(y), -1).any(1)[:, None]
-            )
+            naturals[v.index] = y = np.where(absent, typical, naturals[v.index])
+            absent = absent.reshape(len(y), -1)
+            missing = ~np.isfinite(part) & (absent if y.shape[1:] == v.shape else absent.any(1)[:, None])
             for nudge in (0, *NUDGES[2 * crude :]) if v.forward else ():
                 retry = v.forward(y + nudge * (typical - y), *naturals)[0].reshape(len(y), -1)
-                flaws[EDGE, v.part] += (nudge > 0) * (
-                    ~np.isfinite(part) & np.isfinite(retry) & ~missing
-                ).sum(0)
-                part = np.where(np.isfinite(part), part, retry)
+                mended = ~np.isfinite(part) & np.isfinite(retry)
+                flaws[EDGE, v.part] += (mended & ~missing).sum(0) * (nudge > 0)
+                part[mended] = retry[mended]
             flaws[MISSING, v.part] += missing.sum(0)
             flaws[OUTSIDE, v.part] += (~np.isfinite(part) & ~missing).sum(0)
-            x[flawed, v.part] = np.where(np.isfinite(part), part, self._fallback[v.part])
+            part[:] = np.where(np.isfinite(part), part, self._fallback[v.part])
             if crude and not v.discrete:
-                x[flawed, v.part] += missing * self.spread[v.part]
-        return x, flaws, flawed
+                part += missing * self.spread[v.part]
+        return x

@@ -21,6 +21,7 @@ from pymc_cvt.stein.tally import Progress, silently
 TIED = 0.02
 # Scores up to this size stay in memory for the estimators.
 REMEMBERED_ELEMENTS = 5_000_000
+DASK_TASKS = 8
 
 
 class Posterior:
@@ -49,7 +50,8 @@ class Posterior:
         self.audit = Audit(points)
         self.faults = self.audit.faults
         self.notes: list[str] = []
-        self.stepped = [v for v in self.density.free if v not in self.density.differentiable]
+        smooth = set(self.density.differentiable)
+        self.stepped = [v for v in self.density.free if v.discrete or v not in smooth]
         self.walled: list[Free] = []
         self._suspects: list[int] = []
 
@@ -78,6 +80,17 @@ class Posterior:
         """The coordinates that no reason keeps from being tested."""
         return self.audit.usable
 
+    def _score(self, x: Array) -> tuple[Array, Array]:
+        """Log densities and scores: on the user's scheduler if the trace is held by Dask."""
+        if all(stored.chunks is None for stored in self.points.stored):
+            return self.density.scored(x)
+        import dask  # Only such a trace needs Dask.
+
+        work = dask.delayed(self.density.scored, traverse=False)
+        parts = dask.compute(*map(work, np.array_split(x, min(len(x), DASK_TASKS))))
+        logp, score = map(np.concatenate, zip(*parts, strict=True))
+        return logp, score
+
     def _score_all(self, x: Array, reuse: bool) -> tuple[Array, Array]:
         density, blocks = self.density, self.points.blocks
         if reuse and density.graphs.last_scored:
@@ -89,7 +102,7 @@ class Posterior:
         logp, scores = np.empty(len(x)), np.empty_like(x)
         for rows in self.progress(blocks, len(blocks)):
             block = slice(rows[0], rows[-1] + 1)
-            logp[block], scores[block] = density.scored(x[block])
+            logp[block], scores[block] = self._score(x[block])
         density.graphs.last_scored = (x, logp, scores) if x.size <= REMEMBERED_ELEMENTS else None
         return logp, scores
 
@@ -98,7 +111,7 @@ class Posterior:
         x = self.points.read(rows)
         if self._scores is not None:
             return x, self._scores[rows]
-        self.logp[rows], score = self.density.scored(x)
+        self.logp[rows], score = self._score(x)
         self._broken[rows] = ~np.isfinite(score.sum(1))
         return x, score
 

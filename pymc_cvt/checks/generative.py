@@ -1,0 +1,170 @@
+"""The check of a model against its own generators, without MCMC."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_cvt.checks.options import validate
+from pymc_cvt.checks.posterior import unscaled_minibatches
+from pymc_cvt.model import internals
+from pymc_cvt.model.conditional import Conditional
+from pymc_cvt.model.forward import Forward, Masses, as_generative
+from pymc_cvt.model.graphs import graphs_of
+from pymc_cvt.model.inputs import resolve
+from pymc_cvt.model.trace import Trace
+from pymc_cvt.model.trial import Outcome
+from pymc_cvt.report import bugs
+from pymc_cvt.report.progress import tracker
+from pymc_cvt.report.result import CVTResult, Finding, decide
+from pymc_cvt.report.text import counted, listed
+from pymc_cvt.stein.exchange import Flow, judge
+
+FEWEST_DRAWS = 100
+# A variable counts as tested if this many of its values had parameters that can be computed with.
+ENOUGH_VALUES = 50
+
+
+def _identities(name: str, family: Conditional, outcome: Outcome) -> Iterator[dict[str, Any]]:
+    """A record for each identity, and for its worst group of elements."""
+    for (move, identity), blocks in outcome.flows.items():
+        flow = Flow(np.vstack([b.term for b in blocks]), np.vstack([b.unseen for b in blocks]))
+        for mean in filter(None, judge(flow, outcome.units >= flow.term.shape[1])):
+            worst = mean.pvalue.argmin()
+            yield {
+                "label": name,
+                "family": "value" if move is None else "parameter" if move.parents else "constant",
+                "parameter": "" if move is None else bugs.describe(family, move),
+                "identity": identity.rstrip("0123456789 "),
+                "estimate": mean.estimate[worst],
+                "mcse": mean.mcse[worst],
+                "statistic": mean.statistic[worst],
+                "pvalue": min(mean.pvalue[worst] * len(mean.pvalue), 1),
+            }
+
+
+def _chosen(model: Any, var_names: Any, filter_vars: str | None) -> list[str]:
+    names = [v.name for v in model.basic_RVs + model.potentials]
+    try:
+        chosen = internals.select_names(var_names, xr.Dataset(dict.fromkeys(names, 0)), filter_vars)
+    except KeyError:
+        chosen = []
+    if not (names if chosen is None else chosen):
+        raise ValueError(f"There is nothing to check. var_names can hold {listed(names, 20) or 'nothing: the model is empty'}.")
+    return names if chosen is None else chosen
+
+
+@np.errstate(all="ignore")
+def check_model(
+    model: Any = None,
+    *,
+    draws: int = 1000,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: str | None = None,
+    trace: Any = None,
+    alpha: float = 0.01,
+    progressbar: bool = True,
+    random_seed: int | np.random.Generator | None = None,
+) -> CVTResult:
+    """Check that each variable's generator and log density describe one distribution.
+
+    Every random variable, free or observed, is tested given its parents: in its value, in its
+    parameters, and in its gradient and transform. Nothing is compiled and no MCMC is run.
+
+    Parameters
+    ----------
+    model : pymc.Model, bambi.Model or distribution, optional
+        By default the model of the enclosing ``with`` block. A single distribution is given
+        as ``SomeDist.dist(...)``.
+    draws : int
+        How many draws of the parents to test at. Large variables need, and get, fewer.
+    var_names, filter_vars : optional
+        The variables and potentials to check, as in ArviZ. By default all.
+    trace : DataTree, optional
+        Supplies the values of the free variables in place of the prior.
+    alpha : float
+        The most that the chance of failing a right model may be.
+    progressbar : bool
+        Show progress if the check takes long.
+    random_seed : int or Generator, optional
+        The default is a fixed seed.
+
+    Returns
+    -------
+    CVTResult
+        Its table has a row for each variable.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> from pymc_cvt import check_model
+    >>> def logp(value, sigma):  # without its -log(sigma)
+    ...     return -0.5 * (value / sigma) ** 2
+    >>> def random(sigma, rng, size):
+    ...     return rng.normal(0, sigma, size)
+    >>> with pm.Model():
+    ...     y = pm.CustomDist("y", pm.Gamma("s", 4, 2), logp=logp, random=random, observed=[0.3])
+    ...     result = check_model()
+    >>> result.verdict, result.findings[0].variable
+    ('fail', 'y')
+    >>> check_model(pm.Gamma.dist(3, 2)).verdict
+    'pass'
+    """
+    validate(alpha)
+    if not isinstance(draws, int | np.integer) or draws < FEWEST_DRAWS:
+        raise ValueError(f"draws must be a whole number, at least {FEWEST_DRAWS}, not {draws!r}.")
+    rng = np.random.default_rng(0 if random_seed is None else random_seed)
+    tree, model = (None, as_generative(model)) if trace is None else resolve(trace, model, rng)
+    graphs = graphs_of(model)
+    chosen = _chosen(graphs.model, var_names, filter_vars)
+    forward = Forward(graphs, draws, None if tree is None else Trace(tree), rng)
+
+    findings, notes, records = unscaled_minibatches(graphs), [], []
+    order = forward.in_order()
+    for rv in tracker("Checking variables", progressbar)(order, len(order)):
+        name, reason = rv.name, None
+        if forward.is_flat(rv):
+            notes += [f"{name}: its prior is flat, so there is nothing to test."] * (name in chosen)
+            continue
+        if missing := forward.missing(rv):
+            reason = f"{listed(missing)} cannot be drawn. Pass a trace to supply the values"
+        else:
+            try:
+                forward.draw(rv)
+                outcome = forward.try_out(rv) if name in chosen else None
+            except NotImplementedError:
+                masses = forward.masses(rv) if name in chosen else None
+                findings += bugs.of_masses(name, masses)
+                reason = bugs.without_generator(masses)
+            except Exception as error:  # The user's own functions may raise anything.
+                reason = f"drawing it or evaluating its density raised {type(error).__name__}: {error}"
+            else:
+                if outcome and outcome.usable < ENOUGH_VALUES:
+                    reason = "too few draws of its parents give it a density that can be computed. Pass a trace to supply their values"
+                elif outcome:
+                    findings += bugs.of_outcome(name, forward.family(rv), outcome)
+                    records += _identities(name, forward.family(rv), outcome)
+                    notes += [f"{name}: its point masses were tested through its parameters only."] * outcome.point_masses
+        if reason and name in chosen:
+            findings.append(Finding(name, "untested", f"{name}: not tested, because {reason}."))
+    for name, fault in forward.transform_faults():
+        findings += [Finding(name, "transform", f"{name}: {fault}. Posteriors are affected.")] * (name in chosen)
+    message = "not tested, because a potential has no generator. Leave it out with var_names."
+    findings += [Finding(p.name, "untested", f"{p.name}: {message}") for p in graphs.model.potentials if p.name in chosen]
+
+    columns = ["label", "family", "parameter", "identity", "estimate", "mcse", "statistic", "pvalue"]
+    identities = pd.DataFrame(records, columns=columns).astype({"pvalue": float})
+    # Alpha is split between variables, then between their families, then between identities.
+    by_variable = identities.groupby("label")
+    chances = by_variable.ngroups * by_variable["family"].transform("nunique")
+    chances *= identities.groupby(["label", "family"])["pvalue"].transform("size")
+    identities["adjusted"] = np.minimum(identities["pvalue"] * chances, 1).astype(float)
+    observed = {rv.name for rv in graphs.model.observed_RVs}
+    for name, own in identities.groupby("label", sort=False):
+        findings += bugs.of_identities(str(name), own, alpha, name in observed)
+    table = identities.groupby("label")["adjusted"].min().reindex(pd.Index(chosen, name="label")).to_frame("pvalue")
+    verdict, pvalue, findings = decide(findings, float(identities["adjusted"].min()), alpha)
+    scope = f"{counted(len(chosen), 'variable')}, up to {forward.rows:,} draws from the {'prior' if tree is None else 'trace'}"
+    return CVTResult(verdict, pvalue, alpha, 0.0, findings, table, identities.drop(columns="statistic"), scope, notes)

@@ -1,0 +1,186 @@
+"""One random variable as a family of distributions: a generator and a density of parameters."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Apply, Variable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
+
+from pymc_cvt.model import internals, internals2
+from pymc_cvt.model.evaluate import Function
+from pymc_cvt.model.generators import Generator
+from pymc_cvt.model.graphs import gradients, plain_inputs, simplified
+from pymc_cvt.model.program import Program
+from pymc_cvt.stein.blocks import Array
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An input of the distribution, which depends on the named ``parents`` or is a constant."""
+
+    name: str
+    parents: tuple[str, ...]
+    whole: bool
+
+
+def _random_part(graph: Variable) -> list:
+    """The nodes that draw, or that work on draws."""
+    random, nodes = set(), []
+    for node in toposort([graph]):
+        if isinstance(node.op, internals2.MeasurableOp) or any(v in random or isinstance(v.type, RandomType) for v in node.inputs):
+            random.update(node.outputs)
+            nodes.append(node)
+    return nodes
+
+
+def _argument_names(node: Apply) -> dict[Variable, str]:
+    """The names that the distribution's own log density gives to its parameters."""
+    op = node.op
+    logp = internals2.registered_logp(op)
+    cells = inspect.getclosurevars(logp).nonlocals
+    inner = cells.get("class_logp") or cells.get("logp")
+    if inner is None or not hasattr(op, "dist_params"):
+        return {}
+    names = list(inspect.signature(inner).parameters)[1:]
+    return dict(zip(op.dist_params(node), names, strict=False))
+
+
+def _adjustable(value: Array, custom: bool) -> bool:
+    """Whether a constant can be varied, or is rather structure: a size, a mask or no bound."""
+    if value.dtype.kind != "f":
+        return custom and value.dtype.kind in "iu" and value.size == 1 and value.item() > 0
+    return value.size > 0 and np.isfinite(value).all() and set(np.unique(value)) != {0, 1}
+
+
+class Conditional:
+    """The distribution of ``rv`` given its parents.
+
+    Values and parameters carry a leading axis of draws. Multivariate values are in the
+    unconstrained space of the distribution's default transform, where any small move is possible.
+
+    Parameters
+    ----------
+    known : mapping
+        Draws of the model's variables, for those that ``rv`` depends on directly.
+    fixed : bool
+        Leave all constants as they are, instead of making parameters of them.
+    """
+
+    def __init__(self, rv: Variable, known: Mapping[Variable, Array], rng: np.random.Generator, *, fixed: bool = False) -> None:
+        stand_ins = {parent: parent.type(parent.name) for parent in known}
+        graph = clone_replace(rv, stand_ins)
+        parents, [graph] = plain_inputs(list(stand_ins.values()), [graph])
+        [graph] = internals.as_tensors([graph]) if not isinstance(graph, pt.TensorVariable) else [graph]
+        self.parents = [parent.name for parent in parents]
+        example = [values[:1] for values in known.values()]
+
+        nodes = _random_part(graph)
+        inside = {output for node in nodes for output in node.outputs}
+        edge = dict.fromkeys(v for n in nodes for v in n.inputs if v not in inside and isinstance(v.type, pt.TensorType))
+        custom = {v for n in nodes if internals2.is_custom(n.op) for v in n.op.dist_params(n)}
+        names = {v: name for node in nodes for v, name in _argument_names(node).items()}
+        # PyMC's compound distributions rely on the constants of their parts staying as they are.
+        alone = sum(isinstance(n.op, internals2.MeasurableOp) for n in nodes) == 1
+        loose = set() if fixed else set(edge) if alone else custom
+        self.parameters: list[Parameter] = []
+        self._constants: list[Array | None] = []
+        free, swaps = [], {}
+        for v, value in zip(edge, Program(parents, list(edge)).bind()(*example), strict=True):
+            used = tuple(p.name for p in parents if p in set(ancestors([v], _shapes(v))))
+            if not (used or (v in loose and _adjustable(value, v in custom))):
+                swaps[v] = pt.constant(value[0].astype(v.dtype))
+                continue
+            name = names.get(v) or v.name or f"parameter {len(self.parameters) + 1}"
+            self.parameters.append(Parameter(name, used, value.dtype.kind != "f"))
+            self._constants.append(None if used else value)
+            swaps[v] = v.type(name)
+            free.append(v)
+        self._inputs = [swaps[v] for v in free]
+        self._of_parents = Function(Program(parents, [v for v, p in zip(free, self.parameters, strict=True) if p.parents]))
+        self._graph = clone_replace(graph, swaps)
+        self.discrete = not graph.dtype.startswith("float")
+        self._rng = rng
+
+    @classmethod
+    def of(cls, rv: Variable, known: Mapping[Variable, Array], rng: np.random.Generator) -> "Conditional":
+        """With its constants as parameters, unless its density can only be built from constants."""
+        try:
+            family = cls(rv, known, rng)
+            family._density  # noqa: B018
+        except Exception:  # A real fault is raised again on use.
+            family = cls(rv, known, rng, fixed=True)
+        return family
+
+    def parameters_at(self, parents: Sequence[Array]) -> list[Array]:
+        """The parameters for draws of the parents. Constants have one row."""
+        varying = iter(self._of_parents(*parents))
+        return [next(varying) if constant is None else constant for constant in self._constants]
+
+    def _typed(self, inputs: Sequence[Variable], values: Sequence[Array]) -> list[Array]:
+        return [
+            a if v.dtype.startswith("float") else np.nan_to_num(np.clip(a, -(2**53), 2**53)).astype("int64")
+            for v, a in zip(inputs, values, strict=True)
+        ]
+
+    @cached_property
+    def _generator(self) -> Generator:
+        return Generator(self._inputs, self._graph, self._rng)
+
+    def natural_draws(self, parameters: Sequence[Array], rows: int) -> Array:
+        """A draw for each row, on the variable's own scale."""
+        return self._generator(self._typed(self._inputs, parameters), rows)
+
+    @cached_property
+    def _density(self) -> tuple[list[Variable], Variable, Function | None]:
+        graph, value = self._graph, self._graph.type("value")
+        joint = not self.discrete and getattr(graph.owner.op, "ndim_supp", 0)
+        transform = internals2.default_transform(graph) if joint else None
+        if transform is None:
+            logp, forward = pm.logp(graph, value, warn_rvs=False), None
+        else:
+            moved = transform.forward(value, *graph.owner.inputs)
+            forward, value = Function(Program([value, *self._inputs], [moved])), moved.type("value")
+            logp = pm.logp(graph, transform.backward(value, *graph.owner.inputs), warn_rvs=False)
+            jacobian = transform.log_jac_det(value, *graph.owner.inputs)
+            logp = logp.sum(tuple(range(jacobian.ndim, logp.ndim))) + jacobian
+        return [value, *self._inputs], internals.rewrite_pregrad(clone_replace(logp)), forward
+
+    def draws(self, parameters: Sequence[Array], rows: int) -> Array:
+        """A draw for each row, on the scale of `logp`."""
+        values, forward = self.natural_draws(parameters, rows), self._density[2]
+        return forward(values, *self._typed(self._inputs, parameters))[0] if forward else values
+
+    @cached_property
+    def _logp(self) -> Function:
+        inputs, logp, _ = self._density
+        return Function(Program(inputs, simplified([logp])))
+
+    def logp(self, values: Array, parameters: Sequence[Array]) -> Array:
+        """The log density, with one term for each independent part of a value."""
+        return self._logp(*self._typed(self._density[0], [values, *parameters]))[0]
+
+    @cached_property
+    def _scores(self) -> tuple[list[bool], Function]:
+        inputs, logp, _ = self._density
+        scores = gradients(logp.sum(), inputs)
+        present = [score for score in scores if score is not None]
+        return [s is not None for s in scores], Function(Program(inputs, simplified(present) if present else []))
+
+    def scores(self, values: Array, parameters: Sequence[Array]) -> list[Array | None]:
+        """The gradient in the value and in each parameter, where there is one."""
+        present, function = self._scores
+        found = iter(function(*self._typed(self._density[0], [values, *parameters])))
+        return [next(found) if has else None for has in present]
+
+
+def _shapes(graph: Variable) -> list[Variable]:
+    """The parts of ``graph`` that read only a shape, and so depend on no value."""
+    return [v for v in ancestors([graph]) if v.owner and isinstance(v.owner.op, Shape | Shape_i)]

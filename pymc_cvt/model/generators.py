@@ -1,0 +1,84 @@
+"""Random graphs as functions that make one draw for each row of their inputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile import Mode
+from pytensor.graph.replace import clone_replace
+from pytensor.graph import Apply, Variable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+
+from pymc_cvt.model.evaluate import Compiled
+from pymc_cvt.model.program import Kernel, Program, batched, kernel_for
+from pymc_cvt.stein.blocks import Array
+
+# What an integer generator yields for parameters that it refuses.
+NO_DRAW = -(2**31)
+
+
+@kernel_for.register(RandomVariable)
+def _draw(op: RandomVariable, node: Apply) -> Kernel:
+    """All rows share one generator, which advances in place."""
+    # A user's generator is called just as PyMC calls it, since what it does with `size` is tested.
+    vectorised = op.ndim_supp == 0 and not any(op.ndims_params) and not hasattr(op, "_random_fn")
+    dtype = np.dtype(float if op.dtype.startswith("float") else "int64")
+
+    def kernel(rngs: Array, size: Array, *params: Array) -> list[Array]:
+        rng, shape = rngs[0], None if size[0] is None else tuple(size[0])
+        if vectorised:
+            full = np.broadcast_shapes(*(p.shape[1:] for p in params)) if shape is None else shape
+            try:
+                return [rngs, np.asarray(op.rng_fn(rng, *params, (len(rngs), *full)), dtype)]
+            except (ValueError, OverflowError):
+                pass  # Some rows have parameters that it refuses.
+        draws, refusal = {}, ValueError()
+        for row in range(len(rngs)):
+            try:
+                draws[row] = op.rng_fn(rng, *(p[row % len(p), ...] for p in params), shape)
+            except (ValueError, ArithmeticError) as error:
+                refusal = error  # type: ignore[assignment]
+        if not draws:
+            raise refusal
+        made = np.array(list(draws.values()), dtype)
+        out = np.full((len(rngs), *made.shape[1:]), np.nan if dtype.kind == "f" else NO_DRAW, dtype)
+        out[list(draws)] = made
+        return [rngs, out]
+
+    return kernel
+
+
+def _scans_in(outputs: Sequence[Variable]) -> list[Scan]:
+    """The loops in a graph, however deeply they are nested."""
+    ops = {v.owner.op for v in ancestors(outputs) if v.owner}
+    inner = [_scans_in(op.inner_outputs) for op in ops if isinstance(op, HasInnerGraph)]
+    return [op for op in ops if isinstance(op, Scan)] + [op for some in inner for op in some]
+
+
+class Generator:
+    """Draws from ``graph`` given batched ``inputs``, leaving the graph's own seeds alone."""
+
+    def __init__(self, inputs: Sequence[Variable], graph: Variable, rng: np.random.Generator) -> None:
+        self._rng = rng
+        seeds = [v for v in ancestors([graph]) if isinstance(v.type, RandomType) and not v.owner]
+        self._seeds, self._compiled = len(seeds), any(op.info.as_while for op in _scans_in([graph]))
+        if self._compiled:
+            # Rejection sampling takes a different number of steps in every row.
+            fresh = {seed: pytensor.shared(rng.spawn(1)[0]) for seed in seeds}
+            options = {"mode": Mode("py", "fast_compile"), "random_seed": False}
+            program: Program = Compiled([*inputs, pt.scalar()], [clone_replace(graph, fresh)], options)
+        else:
+            program = Program([*inputs, *seeds], [graph])
+        self._run = program.bind()
+
+    def __call__(self, inputs: Sequence[Array], rows: int) -> Array:
+        """``rows`` independent draws, as floats."""
+        seeds = [np.zeros(rows)] if self._compiled else [batched(self._rng).repeat(rows)] * self._seeds
+        draws = self._run(*inputs, *seeds)[0]
+        draws = np.broadcast_to(draws, (rows, *draws.shape[1:]))
+        return np.where(draws == NO_DRAW, np.nan, draws)

@@ -1,0 +1,145 @@
+"""Whether a generator and a density describe the same family of distributions.
+
+Both theorems are used in their finite form. For two states with log densities that differ by
+``r``, the weight ``expit(r)`` makes the flows between them equal. Between two values this is the
+CVT for a field that vanishes wherever the density does. Between two settings of a parameter it is
+the fluctuation theorem, and holds only if the density has the same mass at both. The weights are
+bounded, and need neither gradients nor smoothness.
+
+Arrays are shaped (draw, unit, element): a draw of the parameters, then the parts of a value that
+have a density term each, then the elements of such a part.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pymc_cvt.stein.blocks import Array
+from pymc_cvt.stein.inference import Mean, assess, batch_counts, degrees_of_freedom
+
+# Draws that place the fields, that test the value, and that test each side of a parameter move.
+PILOTS, REPEATS, PAIRS = 4, 8, 4
+# Terms are kept apart for this many groups of elements.
+GROUPS = 64
+# Below this many draws of the parameters, groups of units count as draws too.
+FEW_DRAWS = 100
+# A move across a wall is rare if it is short. The variance of a few such events is always allowed.
+UNSEEN_EVENTS = 2
+
+type LogDensity = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Zero-mean terms, with the variance that rare moves have but do not show."""
+
+    term: Array
+    unseen: Array
+
+    @classmethod
+    def of(cls, weight: Array, field: Array) -> "Flow":
+        """The flow of ``field`` out of a state, whose mean the opposite flow cancels."""
+        term = weight * field
+        return cls(term, term * field * (0.5 - weight))
+
+    def __add__(self, other: "Flow") -> "Flow":
+        return Flow(self.term + other.term, self.unseen + other.unseen)
+
+    def times(self, factor: Array) -> "Flow":
+        """The flow of the field times something that the move does not change."""
+        return Flow(self.term * factor, self.unseen * factor**2)
+
+    def grouped(self) -> "Flow":
+        """Sums over groups of neighbouring elements, shaped (draw, group)."""
+        flat = [a.reshape(len(a), -1) for a in (self.term, self.unseen)]
+        starts = np.arange(min(GROUPS, flat[0].shape[1])) * flat[0].shape[1] // min(GROUPS, flat[0].shape[1])
+        return Flow(*(np.add.reduceat(a, starts, axis=1, dtype=float) for a in flat))
+
+
+def judge(flow: Flow, independent: bool) -> tuple[Mean, Mean | None]:
+    """Test a grouped flow as a whole and, if there are enough draws, in each group."""
+    draws, groups = flow.term.shape
+
+    def test(term: Array, unseen: Array) -> Mean:
+        counts = batch_counts(1, len(term))
+        sums = np.add.reduceat(term, np.cumsum(counts) - counts[0])
+        hidden = np.maximum(unseen.mean(0), 0) + UNSEEN_EVENTS / len(term)
+        return assess(sums, counts[0], degrees_of_freedom(counts, 1), unseen=hidden)
+
+    if draws < FEW_DRAWS and independent:
+        return test(flow.term.reshape(-1, 1), flow.unseen.reshape(-1, 1)), None
+    whole = test(flow.term.sum(1, keepdims=True), flow.unseen.sum(1, keepdims=True))
+    return whole, test(flow.term, flow.unseen) if groups > 1 else None
+
+
+def weight(ratio: Array) -> Array:
+    """The share of a flow that goes ahead. A move to where there is no density gets none."""
+    return np.nan_to_num(special.expit(ratio), nan=0.0).astype(np.float32)
+
+
+def _fields(z: Array) -> dict[str, Array]:
+    """Bounded fields whose terms are about uncorrelated for Gaussian draws."""
+    u = np.clip(z, -2.5, 2.5).astype(np.float32)
+    square = u * u
+    return {"location": np.ones_like(u), "scale": u, "skew": square - 1, "tails": u * (square - 2.7)}
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A centre and a scale for every element at every draw, from pilot values."""
+
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def of(cls, pilots: Array, whole: bool) -> "Frame":
+        """``pilots`` has a leading axis of repeats; ``whole`` numbers get a scale of at least 1/2."""
+        ordered = np.sort(pilots, axis=0)
+        scale = (ordered[-1] - ordered[0]) / 2
+        return cls(ordered[1:-1].mean(0), np.maximum(scale, 0.5 if whole else 0))
+
+    def __call__(self, values: Array) -> Array:
+        """Standardised values, 0 where there are none."""
+        return np.nan_to_num((values - self.centre) / self.scale, nan=0, posinf=0, neginf=0)
+
+
+def value_flows(z: Array, step: Array, up: Array, down: Array, shape: tuple[int, ...]) -> Iterator[tuple[str, Flow]]:
+    """Flows of the fields as the standardised values ``z`` move by ``±step``.
+
+    The weights ``up`` and ``down`` belong to units that move as a whole, or to single elements.
+    ``shape`` is that of one value, whose neighbouring elements are tested for dependence.
+    """
+    above, below = _fields(z + step / 2), _fields(z - step / 2)
+    toward = np.clip(step * np.sqrt(z.shape[2] / up.shape[2]), -2, 2).astype(np.float32)
+    if up.shape == z.shape:
+        toward = np.sign(toward)
+    flows = {n: Flow.of(up, above[n] * toward) + Flow.of(down, -below[n] * toward) for n in above}
+    yield from flows.items()
+
+    # A neighbour in the same unit moves too, and must be seen halfway along its step.
+    place = np.arange(z[0].size).reshape(shape)
+    moves_with = place.ravel() // (z.shape[2] // up.shape[2])
+    still, ahead, behind = (a.reshape(len(z), -1) for a in (_fields(z)["scale"], above["scale"], below["scale"]))
+    pairs = []
+    for axis in np.flatnonzero(np.array(shape) > 1):
+        other = np.roll(place, 1, axis).ravel()
+        together = moves_with[other] == moves_with
+        first, second = (np.where(together, a[:, other], still[:, other]).reshape(z.shape) for a in (ahead, behind))
+        pairs.append(Flow.of(up, first * toward) + Flow.of(down, -second * toward))
+    if pairs:
+        yield "dependence", sum(pairs[1:], pairs[0])
+
+
+def balance(ratio: Array, share: Array) -> Flow:
+    """The flow of the log density itself, which sees any error of spread in any dimension."""
+    return Flow.of(share, np.nan_to_num(np.tanh(ratio / 2)))
+
+
+def parameter_flows(z: Array, share: Array, way: int) -> Iterator[tuple[str, Flow]]:
+    """Flows of the fields from one setting of the parameters to the other (``way`` is ±1)."""
+    fields = _fields(z)
+    yield "mass", Flow.of(share, np.full_like(share, way))
+    for name, field in (("mean", "scale"), ("spread", "skew")):
+        yield name, Flow.of(share, way * fields[field].mean(2, keepdims=True))
