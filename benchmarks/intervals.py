@@ -1,6 +1,6 @@
 """How often the estimators' intervals cover the truth, and `sensitivity` beside refits.
 
-Run `python benchmarks/coverage.py [seeds]`. It needs nutpie.
+Run `python benchmarks/intervals.py [seeds]`. It needs nutpie.
 """
 
 import sys
@@ -154,7 +154,7 @@ def refits():
 
 
 def main():
-    seeds = int(sys.argv[1]) if len(sys.argv) > 1 else 200
+    seeds = int(sys.argv[1]) if len(sys.argv) > 1 else 100
     print(f"Coverage of ±2 MCSE over {seeds} seeds, 4 × 1000 draws")
     print(coverage(seeds).to_string(float_format="{:.1%}".format), end="\n\n", flush=True)
     print(f"One fit of 4 × 1000 draws, and pairs of refits of 4 × {REFIT_DRAWS:,}")
