@@ -106,7 +106,7 @@ def compare_thinning(x: np.ndarray, s: np.ndarray) -> list[dict]:
     }
     for name, job in peers.items():
         theirs, seconds = timed(job)
-        agreement = f"{(ours == theirs).sum()} of {CHOSEN} draws"
+        agreement = f"{np.equal(sorted(ours), sorted(theirs)).sum()} of {CHOSEN} draws"
         rows.append(row("stein_thin", x.shape[1], name, agreement, seconds, plain, default))
         rows[-1]["peer's draws"] = SIZE
     return rows

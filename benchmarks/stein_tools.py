@@ -76,6 +76,7 @@ TESTED = {
     "normal d=5, rho 0.5, 4 x 25": Case(NORMAL, 5, 0.5, (4, 25)),
     "normal d=5, rho 0.5, 1 x 100": Case(NORMAL, 5, 0.5, (1, 100)),
     "log gamma(0.1) d=1": Case(log_gamma(0.1), 1),
+    "log gamma(0.1) d=1, rho 0.7, 4 x 100": Case(log_gamma(0.1), 1, 0.7, (4, 100)),
     "log gamma(1) d=2, rho 0.7": Case(log_gamma(1), 2, 0.7),
     "Cauchy d=3, rho 0.5": Case(student(1), 3, 0.5),
     "wrong: d=10, rho 0.5, means off by 0.1": Case(NORMAL, 10, 0.5, spoil=lambda x: x + 0.1),

@@ -72,10 +72,11 @@ def test_tail_of_a_quadratic_form_matches_f(dof, p):
     [
         lambda seed: chains(seed, 0.8, (4, 100, 2)),
         lambda seed: chains(seed, 0.6, (1, 400, 30)),
+        lambda seed: chains(seed, 0.9, (100, 3, 2)),
         lambda seed: np.tile(chains(seed, 0.5, (1, 200, 3)), (2, 1, 1)),
         lambda seed: chains(seed, 0, (1, 100, 3))[:, np.random.default_rng(0).choice(100, 400)],
     ],
-    ids=["sticky", "one wide chain", "copied chains", "resampled"],
+    ids=["sticky", "one wide chain", "many chains", "copied chains", "resampled"],
 )
 @pytest.mark.filterwarnings("ignore:The chain is too short")
 def test_level_holds_on_dependent_draws(make):

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 STANDARDIZE = "standardize"
 # The density gets a closer look along this many coordinates, if their identities miss by this t.
 SUSPECTS, SUSPICIOUS = 6, 3
+# Beyond this, the square of a draw times its score may overflow.
+LARGEST = 1e70
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,10 @@ def sample_of(trace: Any, model: Any, vet: Callable[[int, int], None] | None = N
     return _of_trace(trace, model, vet)
 
 
+def _wild(values: Array) -> Array:
+    return ~(np.maximum(values.max(0), -values.min(0)) < LARGEST)
+
+
 def _arranged(order: Array, copied: bool) -> tuple[Array, int]:
     """The rows and the number of chains. Copies of a chain are woven into one."""
     if copied:
@@ -95,9 +101,10 @@ def _of_arrays(draws: Any, scores: Any, vet: Callable[[int, int], None]) -> Samp
     rows, chains = _arranged(scored.order, scored.copied)
     x, score = scored.read(rows)
     for name, values in (("draws", x), ("scores", score)):
-        if not (finite := np.isfinite(values).all(0)).all():
+        if (wild := _wild(values)).any():
             raise ValueError(
-                f"{name} holds NaN or infinite values, first along dimension {finite.argmin()}."
+                f"{name} holds NaN or values beyond {LARGEST:g}, first along dimension "
+                f"{wild.argmax()}."
             )
     return Sample(x, score, rows, chains, {}, scored.usable, None)
 
@@ -137,6 +144,7 @@ def _obstacles(posterior: "Posterior", x: Array, score: Array) -> dict[str, str]
     suspects = [column for column in np.argsort(-t)[:SUSPECTS] if t[column] > SUSPICIOUS]
     cliffs = [density.owner(column) for column in suspects if posterior.probes.cliff(column)]
     faulty, found = {fault.variable for fault in posterior.faults}, {}
+    wild = _wild(x) | _wild(score)
     for v in density.free:
         reasons = {
             "is discrete": v.discrete,
@@ -148,6 +156,7 @@ def _obstacles(posterior: "Posterior", x: Array, score: Array) -> dict[str, str]
                 not posterior.usable[v.part].all()
             ),
             "meets a jump or a wall in the density": v in posterior.stepped or v in cliffs,
+            f"has draws or scores beyond {LARGEST:g}": wild[v.part].any(),
         }
         if any(reasons.values()):
             found[v.name] = next(why for why, applies in reasons.items() if applies)

@@ -9,24 +9,24 @@ import xarray as xr
 from pymc_cvt.estimators.sample import STANDARDIZE, sample_of, standardises
 from pymc_cvt.report.storage import GROUP
 from pymc_cvt.stein.blocks import Array
-from pymc_cvt.stein.kernel import SteinKernel
-from pymc_cvt.stein.thinning import choose_anchored, choose_greedily
+from pymc_cvt.stein.thinning import choose_anchored, choose_plainly
 
 # Groups whose draws are not the posterior's.
 PRIOR_GROUPS = ("prior", "prior_predictive", "sample_stats_prior", "unconstrained_prior")
 
 
-def _one_chain(draws: xr.Dataset, rows: Array) -> xr.Dataset:
-    """The draws numbered ``rows`` through the chains, as the only chain."""
-    chain, draw = (xr.Variable("draw", at) for at in np.divmod(rows, draws.sizes["draw"]))
-    picked = draws.drop_vars(["chain", "draw"], errors="ignore").isel(chain=chain, draw=draw)
-    picked = picked.transpose("draw", ...).expand_dims(chain=[0])
-    return picked.assign_coords(draw=np.arange(len(rows))).drop_encoding()
-
-
-def _sources(posterior: xr.Dataset) -> dict[str, xr.DataArray]:
-    chain, draw = xr.broadcast(posterior["chain"], posterior["draw"])
-    return {"source_chain": chain, "source_draw": draw}
+def _as_one_chain(groups: dict[str, xr.Dataset], rows: Array) -> dict[str, xr.Dataset]:
+    """The draws numbered ``rows`` through the chains, with a record of where they came from."""
+    posterior, dims = groups["posterior"], ("chain", "draw")
+    places = np.divmod(rows[None], posterior.sizes["draw"])
+    at = {dim: xr.Variable(dims, place) for dim, place in zip(dims, places, strict=True)}
+    numbers, picked = xr.Coordinates({"chain": [0], "draw": np.arange(len(rows))}), {}
+    for group, draws in groups.items():
+        chosen = draws.drop_vars(dims, errors="ignore").isel(at)
+        picked[group] = chosen.drop_encoding().assign_coords(numbers)
+    sources = {f"source_{dim}": (dims, posterior[dim].values[at[dim].data]) for dim in dims}
+    stats = picked.get("sample_stats", xr.Dataset(coords=numbers))
+    return picked | {"sample_stats": stats.assign(sources)}
 
 
 def _groups(tree: xr.DataTree) -> tuple[dict[str, xr.Dataset], dict[str, xr.Dataset]]:
@@ -95,17 +95,14 @@ def stein_thin(
     sample = sample_of(trace, model, vet)
     sample.require_smooth("stein_thin")
     x, score = sample.x, sample.score
-    chosen = choose_anchored(x, score, m) if scaled else choose_greedily(SteinKernel(x, score), m)
+    chosen = choose_anchored(x, score, m) if scaled else choose_plainly(x, score, m)
 
     if sample.points is None:
-        draws = xr.DataArray(np.asarray(trace), dims=("chain", "draw", "x_dim_0"))
+        draws = xr.Variable(("chain", "draw", "x_dim_0"), np.asarray(trace))
         along = {"posterior": xr.Dataset({"x": draws}, {"x_dim_0": np.arange(x.shape[1])})}
         apart: dict[str, xr.Dataset] = {}
     else:
         # The user's own tree, since Bambi's draws were converted in order to be scored.
         own = isinstance(trace, xr.DataTree) and "posterior" in trace.children
         along, apart = _groups(trace if own else sample.points.trace.tree)
-    stats = along.get("sample_stats", xr.Dataset())
-    along["sample_stats"] = stats.assign(_sources(along["posterior"]))
-    thinned = {group: _one_chain(draws, sample.rows[chosen]) for group, draws in along.items()}
-    return xr.DataTree.from_dict(thinned | apart)
+    return xr.DataTree.from_dict(_as_one_chain(along, sample.rows[chosen]) | apart)

@@ -49,12 +49,8 @@ class SteinKernel:
         x -= x.mean(0)
         self.x, self.score = x, score
         self.size, self.dim = x.shape
-        with np.errstate(over="ignore"):
-            self._norm = np.vecdot(x, x)
-            self.diagonal = np.vecdot(score, score) + self.dim
-        if not np.isfinite(self._norm.sum() + self.diagonal.sum()):
-            raise ValueError("Some draws or scores are so large that their squares overflow.")
-        self._inner = np.vecdot(x, score)
+        self._norm, self._inner = np.vecdot(x, x), np.vecdot(x, score)
+        self.diagonal = np.vecdot(score, score) + self.dim
 
     def _finish(self, rows: slice, columns: slice, base: Array, cross: Array) -> Array:
         """The kernel on a tile. Close pairs far from the centre are redone by differences."""

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import optimize, special
 
 from pymc_cvt.stein.blocks import Array
+from pymc_cvt.stein.inference import assess
 from pymc_cvt.stein.lags import times_of
 from pymc_cvt.stein.scored import spread_out
 
@@ -22,7 +23,7 @@ WATCHED = 256
 
 @dataclass(frozen=True)
 class Blocks:
-    """Runs of consecutive draws, each several autocorrelation times long or a whole chain.
+    """Runs of consecutive draws, each several autocorrelation times long or of whole chains.
 
     Attributes
     ----------
@@ -42,9 +43,12 @@ class Blocks:
     def of(cls, x: Array, score: Array, chains: int) -> "Blocks":
         """Cut chains that are laid end to end, by the pace of their slowest coordinate."""
         draws, some = len(x) // chains, spread_out(x.shape[1], WATCHED)
+        if chains > MOST_BLOCKS:
+            of_draw = np.arange(len(x)) // draws * MOST_BLOCKS // chains
+            return cls(of_draw, np.arange(MOST_BLOCKS), 0)
         z = x[:, some] - x[:, some].mean(0)
         time = max(times_of(series, chains).max() for series in (z, np.abs(z), score[:, some]))
-        per_chain = max(1, int(min(draws / (TIMES_PER_BLOCK * time), MOST_BLOCKS / chains)))
+        per_chain = int(np.clip(draws / (TIMES_PER_BLOCK * time), 1, MOST_BLOCKS // chains))
         of_draw = np.arange(len(x)) * per_chain // draws
         leak = (time - 1 / time) * (per_chain - 1) / (2 * draws)
         return cls(of_draw, np.arange(chains * per_chain) // per_chain, leak)
@@ -62,7 +66,10 @@ class Blocks:
         gram = np.where(self.apart | np.eye(len(sums), dtype=bool), sums, 0)
         level = np.trace(gram) / len(gram)
         excess = (gram.sum() / len(gram) - level) * (1 - self.leak)
-        return chance_positive(np.linalg.eigvalsh(gram) - level - excess)
+        rotated = chance_positive(np.linalg.eigvalsh(gram) - level - excess)
+        # Skewed features are not Gaussian, which shows in how each block agrees with the others.
+        agreement, partners = (sums * self.apart).sum(1, keepdims=True), self.apart.sum(1)
+        return max(rotated, float(assess(agreement, partners, len(sums) - 1).pvalue[0]))
 
 
 def chance_positive(weights: Array) -> float:

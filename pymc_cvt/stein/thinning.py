@@ -16,16 +16,25 @@ DISTRUST = 0.001
 FEW = 16
 
 
-def choose_greedily(kernel: SteinKernel, count: int, anchors: Array | None = None) -> Array:
+def _choose(kernel: SteinKernel, count: int, anchors: Array) -> Array:
     """Add the draw that lowers the discrepancy most, ``count`` times. A draw may come twice."""
-    anchors = kernel.x[:, :0] if anchors is None else anchors
     # A draw's own anchors count half, since later draws will offset them.
-    cost = (kernel.diagonal + np.vecdot(anchors, anchors) / 2) / 2
+    cost = (kernel.diagonal + np.einsum("nk,nk->n", anchors, anchors) / 2) / 2
     chosen = np.empty(count, int)
     for step in range(count):
         chosen[step] = best = cost.argmin()
         cost += kernel.tile(slice(best, best + 1), slice(None))[0] + anchors @ anchors[best]
     return chosen
+
+
+def _by_column(*arrays: Array) -> list[Array]:
+    """Narrow arrays in column order, in which their products with a vector are much faster."""
+    return [np.asfortranarray(a) if a.shape[1] <= 2 * FEW else a for a in arrays]
+
+
+def choose_plainly(x: Array, score: Array, count: int) -> Array:
+    """Choose by the discrepancy alone."""
+    return _choose(SteinKernel(*_by_column(x, score)), count, x[:, :0])
 
 
 def _without_strays(x: Array, score: Array) -> Array:
@@ -36,7 +45,7 @@ def _without_strays(x: Array, score: Array) -> Array:
     return np.sort(inward[: max(balanced, (len(x) + 1) // 2)])
 
 
-def _anchors(z: Array, score: Array) -> Array:
+def _anchors(z: Array, score: Array, weight: float) -> Array:
     """Deviations from the draws' two moments, or two identities if those contradict the draws."""
     anchors = np.hstack([score, 1 + z * score])
     if mean_of(anchors[None]).pvalue.min() > DISTRUST / anchors.shape[1]:
@@ -44,16 +53,17 @@ def _anchors(z: Array, score: Array) -> Array:
         i, j = np.triu_indices(dim) if dim <= FEW else np.diag_indices(dim)
         anchors = np.hstack([z, z[:, i] * z[:, j]])
         anchors -= anchors.mean(0)
-    size = np.sqrt(np.mean(anchors**2, axis=0) * anchors.shape[1])
-    return anchors / np.where(size > 0, size, 1)
+    size = np.sqrt(np.einsum("nk,nk->k", anchors, anchors) * anchors.shape[1] / len(z) / weight)
+    anchors /= np.where(size > 0, size, 1)
+    return anchors
 
 
 @np.errstate(all="ignore")
 def choose_anchored(x: Array, score: Array, count: int) -> Array:
     """Choose among standardised draws, with anchors that weigh as much as the kernel."""
     kept = _without_strays(x, score)
-    z, score = x[kept], score[kept]
+    z, score = _by_column(x[kept], score[kept])
     standardise(z, score)
     kernel = SteinKernel(z, score)
-    anchors = _anchors(z, score) * np.sqrt(kernel.diagonal.mean())
-    return kept[choose_greedily(kernel, count, anchors)]
+    anchors = _anchors(z, score, kernel.diagonal.mean())
+    return kept[_choose(kernel, count, anchors)]
