@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import runpy
 import sys
 import traceback
@@ -110,7 +111,7 @@ def _load_trace(path: Path) -> Any:
     try:
         return xr.open_datatree(path, engine=engine)
     except Exception as error:
-        cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+        cause = re.split(r"\n|\. Consider|, see", str(error))[0].rstrip(".")
         raise ValueError(
             f"Cannot read {path} as {form}: {cause}. Check the file, and that "
             f"pymc-cvt[{form.lower()}] is installed."

@@ -1,5 +1,7 @@
 """The four kinds of plot. Each is given the rows to show, with ``name`` ready to be printed."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -8,7 +10,7 @@ from scipy import special
 from pymc_cvt.report.canvas import Canvas
 from pymc_cvt.report.result import CVTResult
 
-REFERENCE = {"color": "B2", "linestyle": "C1", "width": 1}
+REFERENCE: dict[str, Any] = {"color": "B2", "linestyle": "C1", "width": 1}
 
 
 def _titles(canvas: Canvas, panels: xr.DataArray, **words: xr.DataArray | str) -> None:
@@ -42,7 +44,7 @@ def errors(canvas: Canvas, result: CVTResult, rows: pd.DataFrame) -> None:
     canvas.draw("ylim", "ylim", right, lims=span)
     if result.tolerance:
         low, high = right - result.tolerance, right + result.tolerance
-        canvas.draw("tolerance", "vspan", right, xmin=low, xmax=high, color="B3", alpha=0.2)
+        canvas.draw("tolerance", "vspan", right, xmin=low, xmax=high, color="B2", alpha=0.15)
     x = right * xr.DataArray([1, 1], dims="end")
     canvas.draw("ref_line", "line", right, x=x, y=span, **REFERENCE)
     canvas.draw("interval", "line", ends, ["color"], x=ends, y=np.repeat(y.values, 3), width=2)
@@ -72,7 +74,7 @@ def running(canvas: Canvas, detail: xr.Dataset, identity: str | None) -> None:
 
     canvas.lay_out(lines, "label", (3.4, 2.8), aes={"color": ["chain"], "overlay": ["chain"]})
     canvas.draw(
-        "band", "fill_between_y", band, x=x, y_bottom=-band, y_top=band, color="B3", alpha=0.25
+        "band", "fill_between_y", band, x=x, y_bottom=-band, y_top=band, color="B2", alpha=0.2
     )
     canvas.draw("ref_line", "hline", band, y=0, **REFERENCE)
     canvas.draw("lines", "line", lines, ["color", "overlay"], x=x, y=lines, width=1.5)
@@ -125,9 +127,9 @@ def equipartition(canvas: Canvas, detail: xr.Dataset) -> None:
     canvas.draw("values", "text", matrix, ["overlay"], x=x, y=y, string=string, color="B1", size=11)
     for axis, ticks, rotation in (("x", at, 90 * (count > 4)), ("y", at[::-1], 0)):
         canvas.draw(f"{axis}lim", f"{axis}lim", matrix, lims=(-0.5, count - 0.5))
-        turn = {"rotation": rotation} if rotation else {}
+        turn: dict[str, Any] = {"rotation": rotation} if rotation else {}
         canvas.draw(
             f"{axis}ticks", f"{axis}ticks", matrix, ticks=ticks.tolist(), labels=names, **turn
         )
-    title = "Right draws give the identity matrix"
-    _titles(canvas, matrix, title=title, xlabel="deviation of", ylabel="times minus the score of")
+    title = "Should be the identity matrix"
+    _titles(canvas, matrix, title=title, xlabel="deviation of", ylabel="minus the score of")

@@ -21,12 +21,12 @@ _NEEDS = {"running": "running", "density": "implied", "equipartition": "equipart
 
 
 def _selected(
-    result: CVTResult, var_names: Any, filter_vars: str | None, coords: Mapping | None
+    result: CVTResult, var_names: Any, filter_vars: Any, coords: Mapping | None
 ) -> pd.DataFrame:
     """The chosen rows of the table, each with its ``position`` there."""
-    layout = result.layout.expand_dims(cvt_sample=1)
+    layout: Any = result.layout.expand_dims(cvt_sample=1)
     try:
-        chosen = extract(
+        chosen: Any = extract(
             layout,
             sample_dims=["cvt_sample"],
             combined=False,
@@ -47,7 +47,8 @@ def _label(layout: xr.Dataset, position: int, labeller: BaseLabeller) -> str:
     """What the labeller calls the scalar at a position of the table."""
     name, rows = next((name, rows) for name, rows in layout.items() if position in rows.values)
     isel = dict(zip(rows.dims, np.argwhere(rows.values == position)[0], strict=True))
-    return labeller.make_label_flat(name, {d: rows[d].values[i] for d, i in isel.items()}, isel)
+    sel = {dim: rows[dim].values[at] for dim, at in isel.items()}
+    return labeller.make_label_flat(str(name), sel, isel)
 
 
 def _close_ups(result: CVTResult, rows: pd.DataFrame, kind: str, top: int) -> xr.Dataset:

@@ -79,9 +79,13 @@ def _pack_detail(detail: xr.Dataset) -> xr.Dataset:
     return xr.Dataset(variables, attrs={"labels": json.dumps(coords, default=str)})
 
 
+def _bare(name: object) -> str:
+    return str(name).removeprefix(PREFIX)
+
+
 def _unpack_detail(packed: xr.DataTree) -> xr.Dataset:
     variables = {
-        name.removeprefix(PREFIX): ([str(dim).removeprefix(PREFIX) for dim in v.dims], v.values)
+        _bare(name): ([_bare(dim) for dim in v.dims], v.values)
         for name, v in packed.data_vars.items()
     }
     return xr.Dataset(variables, json.loads(packed.attrs["labels"]))
