@@ -123,3 +123,12 @@ def test_bad_input(rng):
         control_variates(x[:, :5], -x[:, :5])
     with pytest.raises(TypeError, match="select from a trace"):
         control_variates(x, -x, var_names="x")
+
+
+def test_bambi_reports_the_intercept_that_its_users_see(rng):
+    bambi = pytest.importorskip("bambi")
+    x = rng.normal(10, 1, 30)
+    model = bambi.Model("y ~ x", pd.DataFrame({"x": x, "y": rng.normal(x)}))
+    trace = model.fit(draws=300, tune=300, chains=2, cores=1, progressbar=False, random_seed=0)
+    row, draws = control_variates(trace, model).loc["Intercept"], trace.posterior["Intercept"]
+    assert abs(row["mean"] - draws.mean()) < draws.std() / 2

@@ -15,6 +15,7 @@ from pymc_cvt.stein.kernel import standardise
 
 if TYPE_CHECKING:
     from pymc_cvt.model.points import Points
+    from pymc_cvt.model.trace import Trace
 
 BLOCK_ELEMENTS = 500_000
 
@@ -25,7 +26,7 @@ def _require_enough(size: int, dim: int) -> None:
 
 
 def _quantities(
-    points: "Points", rows: Array, *selection: Any
+    points: "Points", given: "Trace", rows: Array, *selection: Any
 ) -> Iterator[tuple[list[str], Array]]:
     """Labels and values of the chosen variables. Deterministics not in the trace are computed."""
     from pymc_cvt.model.evaluate import Function
@@ -44,7 +45,9 @@ def _quantities(
         if name in functions:
             values = functions[name](*density.values(points.read(np.arange(trace.size))))[0]
         else:
-            values = trace.variable(model, name, None).values
+            values = (
+                (given if name in given.posterior else trace).variable(model, name, None).values
+            )
         values = values.reshape(trace.size, -1)[np.ix_(rows, chosen.values.ravel())]
         yield labels_of(name, chosen), values
 
@@ -89,8 +92,8 @@ def control_variates(
     x[0]   3.0  2.0
     """
     sample, selection = sample_of(trace, model, _require_enough), (var_names, filter_vars, coords)
-    if sample.points is not None:
-        found = list(_quantities(sample.points, sample.rows, *selection))
+    if sample.points and sample.given:
+        found = list(_quantities(sample.points, sample.given, sample.rows, *selection))
     elif all(option is None for option in selection):
         found = [([f"x[{i}]" for i in range(sample.x.shape[1])], sample.x)]
     else:

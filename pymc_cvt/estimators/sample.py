@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xarray as xr
 
 from pymc_cvt.report.text import listed
 from pymc_cvt.stein.blocks import Array
@@ -14,6 +15,7 @@ from pymc_cvt.stein.scored import Scored, as_chains
 if TYPE_CHECKING:
     from pymc_cvt.model.points import Points
     from pymc_cvt.model.posterior import Posterior
+    from pymc_cvt.model.trace import Trace
 
 STANDARDIZE = "standardize"
 # The density gets a closer look along this many coordinates, if their identities miss by this t.
@@ -40,6 +42,8 @@ class Sample:
         The coordinates of all other variables.
     points : Points or None
         The trace that the draws came from, if any.
+    given : Trace or None
+        That trace as the user has it. Bambi's differs from the one that is scored.
     """
 
     x: Array
@@ -48,7 +52,8 @@ class Sample:
     chains: int
     obstacles: dict[str, str]
     smooth: Array
-    points: "Points | None"
+    points: "Points | None" = None
+    given: "Trace | None" = None
 
     def require_smooth(self, caller: str) -> None:
         """Raise unless the gradient identity holds along every coordinate."""
@@ -106,7 +111,7 @@ def _of_arrays(draws: Any, scores: Any, vet: Callable[[int, int], None]) -> Samp
                 f"{name} holds NaN or values beyond {LARGEST:g}, first along dimension "
                 f"{wild.argmax()}."
             )
-    return Sample(x, score, rows, chains, {}, scored.usable, None)
+    return Sample(x, score, rows, chains, {}, scored.usable)
 
 
 @np.errstate(all="ignore")
@@ -134,7 +139,8 @@ def _of_trace(trace: Any, model: Any, vet: Callable[[int, int], None]) -> Sample
             raise ValueError(f"The draws cannot be scored. {fault.message}")
     obstacles = _obstacles(scored, x, score)
     rough = read.density.mask([v for v in read.density.free if v.name in obstacles])
-    return Sample(x, score, rows, chains, obstacles, ~rough, read)
+    given = Trace(inputs.as_tree(trace)) if isinstance(trace, xr.DataTree | xr.Dataset) else draws
+    return Sample(x, score, rows, chains, obstacles, ~rough, read, given)
 
 
 def _obstacles(posterior: "Posterior", x: Array, score: Array) -> dict[str, str]:

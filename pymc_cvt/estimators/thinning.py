@@ -1,7 +1,7 @@
 """Stein thinning: a few draws that stand for the whole posterior."""
 
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -10,6 +10,9 @@ from pymc_cvt.estimators.sample import STANDARDIZE, sample_of, standardises
 from pymc_cvt.report.storage import GROUP
 from pymc_cvt.stein.blocks import Array
 from pymc_cvt.stein.thinning import choose_anchored, choose_plainly
+
+if TYPE_CHECKING:
+    from pymc_cvt.model.trace import Trace
 
 # Groups whose draws are not the posterior's.
 PRIOR_GROUPS = ("prior", "prior_predictive", "sample_stats_prior", "unconstrained_prior")
@@ -29,13 +32,10 @@ def _as_one_chain(groups: dict[str, xr.Dataset], rows: Array) -> dict[str, xr.Da
     return picked | {"sample_stats": stats.assign(sources)}
 
 
-def _groups(tree: xr.DataTree) -> tuple[dict[str, xr.Dataset], dict[str, xr.Dataset]]:
+def _groups(trace: "Trace") -> tuple[dict[str, xr.Dataset], dict[str, xr.Dataset]]:
     """The groups that go draw by draw with the posterior, and those that are independent of it."""
-    from pymc_cvt.model.trace import Trace  # Here, so that the array form runs without PyMC.
-
-    trace = Trace(tree)
     along, apart = {"posterior": trace.posterior}, {}
-    for group, node in tree.children.items():
+    for group, node in trace.tree.children.items():
         if group in ("posterior", GROUP) or group.startswith("warmup"):
             continue
         if group in PRIOR_GROUPS or not {"chain", "draw"} & {*node.coords, *node.dims}:
@@ -97,12 +97,10 @@ def stein_thin(
     x, score = sample.x, sample.score
     chosen = choose_anchored(x, score, m) if scaled else choose_plainly(x, score, m)
 
-    if sample.points is None:
+    if sample.given is None:
         draws = xr.Variable(("chain", "draw", "x_dim_0"), np.asarray(trace))
         along = {"posterior": xr.Dataset({"x": draws}, {"x_dim_0": np.arange(x.shape[1])})}
         apart: dict[str, xr.Dataset] = {}
     else:
-        # The user's own tree, since Bambi's draws were converted in order to be scored.
-        own = isinstance(trace, xr.DataTree) and "posterior" in trace.children
-        along, apart = _groups(trace if own else sample.points.trace.tree)
+        along, apart = _groups(sample.given)
     return xr.DataTree.from_dict(_as_one_chain(along, sample.rows[chosen]) | apart)
