@@ -46,7 +46,8 @@ def test_other_observations(trace):
 
 
 @pytest.mark.parametrize(
-    ("edit", "name"), [({"prior_sd": 5.0}, "slope"), ({"prior_sd": 0.1}, "slope"), ({"noise_sd": 1.2}, "noise")]
+    ("edit", "name"),
+    [({"prior_sd": 5.0}, "slope"), ({"prior_sd": 0.1}, "slope"), ({"noise_sd": 1.2}, "noise")],
 )
 def test_edited_prior_is_named_however_little_it_matters(edit, name, trace):
     assert first(trace, regression(**edit)) == ("fail", ("mismatch", name))

@@ -54,7 +54,9 @@ SOUND = {
 @pytest.mark.parametrize("kind", SOUND)
 def test_right_draws_fail_no_more_often_than_alpha(kind, rng):
     alpha, repeats = 0.05, 60
-    failures = sum(check_draws(*SOUND[kind](rng), alpha=alpha).verdict == "fail" for _ in range(repeats))
+    failures = sum(
+        check_draws(*SOUND[kind](rng), alpha=alpha).verdict == "fail" for _ in range(repeats)
+    )
     assert failures <= stats.binom.isf(0.005, repeats, alpha)
 
 
@@ -76,17 +78,31 @@ def off_the_ridge(rng):
 
 
 FAULTY = {
-    r"x\[2\]: the draws are too high by about 0\.[12]": lambda rng: moved(noise(rng, 5), np.s_[..., 2], 0.2),
-    r"x\[0\]: the draws are about (2\.9|3|3\.1) times too narrow": lambda rng: moved(noise(rng, 5), np.s_[..., 0], scale=1 / 3),
-    r"x\[1\]: chain 2 alone is off.*too low": lambda rng: moved(noise(rng, 5), np.s_[2, :, 1], -0.4),
-    r"x: taken together, the draws are too high": lambda rng: moved(noise(rng, 700), np.s_[:], 0.008),
-    r"x: many elements are slightly off in location": lambda rng: moved(noise(rng, 700), np.s_[:], np.resize([0.014, -0.014], 700)),
+    r"x\[2\]: the draws are too high by about 0\.[12]": lambda rng: moved(
+        noise(rng, 5), np.s_[..., 2], 0.2
+    ),
+    r"x\[0\]: the draws are about (2\.9|3|3\.1) times too narrow": lambda rng: moved(
+        noise(rng, 5), np.s_[..., 0], scale=1 / 3
+    ),
+    r"x\[1\]: chain 2 alone is off.*too low": lambda rng: moved(
+        noise(rng, 5), np.s_[2, :, 1], -0.4
+    ),
+    r"x: taken together, the draws are too high": lambda rng: moved(
+        noise(rng, 700), np.s_[:], 0.008
+    ),
+    r"x: many elements are slightly off in location": lambda rng: moved(
+        noise(rng, 700), np.s_[:], np.resize([0.014, -0.014], 700)
+    ),
     r"x\[3\] and x\[11\]: their correlation is missing \(it should be negative": lost_correlation,
-    r".*too heavy in the tails": lambda rng: standard(rng.standard_t(6, (4, 1000, 1)) * np.sqrt(4 / 6)),
-    r".*lower tail, as if cut off": lambda rng: standard(stats.truncnorm.rvs(-1.9, 9, size=(4, 1000, 1), random_state=rng)),
+    r".*too heavy in the tails": lambda rng: standard(
+        rng.standard_t(6, (4, 1000, 1)) * np.sqrt(4 / 6)
+    ),
+    r".*lower tail, as if cut off": lambda rng: standard(
+        stats.truncnorm.rvs(-1.9, 9, size=(4, 1000, 1), random_state=rng)
+    ),
     r".*given the other variables": off_the_ridge,
     r".*too high by about (2\.9|3|3\.1) ": lambda rng: moved(noise(rng, 2, 0.95), np.s_[:], 3),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("words", FAULTY)
@@ -109,7 +125,15 @@ def test_sizes_are_exact_for_gaussian_targets(dim, rng):
 
 def test_the_stated_resolution_is_honest(rng):
     least = check_draws(*standard(noise(rng, 5))).table["mean_shift_detectable"].mean()
-    found = [np.mean([not check_draws(*moved(noise(rng, 5), np.s_[..., 0], share * least)) for _ in range(30)]) for share in (1, 0.3)]
+    found = [
+        np.mean(
+            [
+                not check_draws(*moved(noise(rng, 5), np.s_[..., 0], share * least))
+                for _ in range(30)
+            ]
+        )
+        for share in (1, 0.3)
+    ]
     assert found[0] >= 0.75
     assert found[1] <= 0.25
 
@@ -128,7 +152,10 @@ def test_the_stated_resolution_is_honest(rng):
     ],
 )
 def test_tolerance(error, tolerance, verdict, rng):
-    assert check_draws(*moved(noise(rng, 4), np.s_[:], **error), tolerance=tolerance).verdict == verdict
+    assert (
+        check_draws(*moved(noise(rng, 4), np.s_[:], **error), tolerance=tolerance).verdict
+        == verdict
+    )
 
 
 def test_tolerance_applies_to_correlations(rng):
@@ -203,6 +230,7 @@ def test_bad_input(arguments, words):
 def test_pymc_is_not_imported():
     code = (
         "import sys, numpy, pymc_cvt; x = numpy.random.default_rng(0).normal(size=(2, 50, 1));"
-        "print(pymc_cvt.check_draws(x, -x)); sys.exit('pymc' in sys.modules or 'pytensor' in sys.modules)"
+        "print(pymc_cvt.check_draws(x, -x));"
+        "sys.exit('pymc' in sys.modules or 'pytensor' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

@@ -40,12 +40,16 @@ def custom(logp=normal_logp, random=normal_draw, sigma=None, observed=Y):
 
 def named_dimensions():
     pm.modelcontext(None).add_coords({"a": range(3), "b": range(2)})
-    pmd.Normal("x", pmd.ZeroSumNormal("m", core_dims="a"), pmd.HalfNormal("s", dims="b"), dims=("b", "a"))
+    pmd.Normal(
+        "x", pmd.ZeroSumNormal("m", core_dims="a"), pmd.HalfNormal("s", dims="b"), dims=("b", "a")
+    )
 
 
 def ordinal():
     cuts = pm.Normal("cuts", 0, 1.5, shape=6, transform=transforms.ordered)
-    pm.OrderedLogistic("y", pm.Normal("slope") * Y, cuts, compute_p=False, observed=np.arange(12) % 4)
+    pm.OrderedLogistic(
+        "y", pm.Normal("slope") * Y, cuts, compute_p=False, observed=np.arange(12) % 4
+    )
 
 
 def correlated_effects():
@@ -77,29 +81,56 @@ def conditional_terms():
 
 RIGHT = {
     "custom": custom,
+    "large units": lambda: pm.Normal("y", pm.Normal("m", 1e12, 1e11), 1e10, observed=Y),
     "constant scale": lambda: custom(sigma=2),
     "summed density": lambda: custom(logp=lambda *args: normal_logp(*args).sum()),
     "conditional terms": conditional_terms,
-    "hierarchy": lambda: pm.Poisson("y", pt.exp(pm.Normal("a", pm.Normal("m", 0, 5), pm.HalfCauchy("t", 5), shape=4))[np.arange(12) % 4], observed=np.arange(12)),
-    "counts as floats": lambda: pm.CustomDist("y", pm.Gamma("r", 4, 2), logp=lambda k, r: k * pt.log(r) - r - pt.gammaln(k + 1) + pt.log(k >= 0), random=lambda r, rng, size: rng.poisson(r, size), observed=np.arange(12.0)),
-    "discrete parent": lambda: pm.Binomial("y", pm.Poisson("n", 9), pm.Beta("p", 2, 2), observed=[1, 2]),
-    "mixture": lambda: pm.NormalMixture("y", pm.Dirichlet("w", np.ones(3)), pm.Normal("m", 0, 3, shape=3), 1, observed=Y),
+    "hierarchy": lambda: pm.Poisson(
+        "y",
+        pt.exp(pm.Normal("a", pm.Normal("m", 0, 5), pm.HalfCauchy("t", 5), shape=4))[
+            np.arange(12) % 4
+        ],
+        observed=np.arange(12),
+    ),
+    "counts as floats": lambda: pm.CustomDist(
+        "y",
+        pm.Gamma("r", 4, 2),
+        logp=lambda k, r: k * pt.log(r) - r - pt.gammaln(k + 1) + pt.log(k >= 0),
+        random=lambda r, rng, size: rng.poisson(r, size),
+        observed=np.arange(12.0),
+    ),
+    "discrete parent": lambda: pm.Binomial(
+        "y", pm.Poisson("n", 9), pm.Beta("p", 2, 2), observed=[1, 2]
+    ),
+    "mixture": lambda: pm.NormalMixture(
+        "y", pm.Dirichlet("w", np.ones(3)), pm.Normal("m", 0, 3, shape=3), 1, observed=Y
+    ),
     "moving support": lambda: pm.Uniform("y", 0, pm.Gamma("top", 6, 2), observed=Y),
     "barely moving support": lambda: pm.Uniform("y", 0, pm.Normal("top", 2, 1e-4), observed=Y),
-    "moving censor": lambda: pm.Censored("y", pm.Normal.dist(pm.Normal("m")), lower=None, upper=pm.Normal("cap"), observed=Y),
+    "moving censor": lambda: pm.Censored(
+        "y", pm.Normal.dist(pm.Normal("m")), lower=None, upper=pm.Normal("cap"), observed=Y
+    ),
     "hurdle": lambda: pm.HurdleLogNormal("y", pm.Beta("psi", 3, 3), pm.Normal("m"), 1, observed=Y),
-    "rejection sampling": lambda: pm.Truncated("y", pm.Poisson.dist(pm.Gamma("r", 20, 5)), lower=1, observed=[1, 2]),
+    "rejection sampling": lambda: pm.Truncated(
+        "y", pm.Poisson.dist(pm.Gamma("r", 20, 5)), lower=1, observed=[1, 2]
+    ),
     "tiny shapes": lambda: pm.Beta("p", pm.Exponential("a", 10), pm.Exponential("b", 10)),
     "prior allows invalid values": lambda: pm.Normal("y", 0, pm.Normal("s", 1, 1), observed=Y),
     "imputed": lambda: pm.Normal("y", pm.Normal("m"), observed=np.where(Y > 1.5, np.nan, Y)),
-    "minibatch": lambda: pm.Normal("y", pm.Normal("m"), observed=pm.Minibatch(Y, batch_size=3), total_size=12),
-    "data": lambda: pm.Bernoulli("y", logit_p=pm.Data("x", np.c_[Y, Y**2]) @ pm.Normal("b", shape=2), observed=pm.Data("seen", Y > 1)),
+    "minibatch": lambda: pm.Normal(
+        "y", pm.Normal("m"), observed=pm.Minibatch(Y, batch_size=3), total_size=12
+    ),
+    "data": lambda: pm.Bernoulli(
+        "y",
+        logit_p=pm.Data("x", np.c_[Y, Y**2]) @ pm.Normal("b", shape=2),
+        observed=pm.Data("seen", Y > 1),
+    ),
     "many observations": lambda: pm.StudentT("y", 4, pm.Normal("m"), observed=np.zeros(50_000)),
     "ordinal": ordinal,
     "correlated effects": correlated_effects,
     "named dimensions": named_dimensions,
     "recurrence": recurrence,
-}  # fmt: skip
+}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -114,7 +145,10 @@ def unnormalised(value, mu, sigma):
 
 
 def lognormal_without_jacobian():
-    custom(lambda v, m, s: normal_logp(pt.log(v), m, s) + np.log(1.0), lambda m, s, rng, size: rng.lognormal(m, s, size))
+    custom(
+        lambda v, m, s: normal_logp(pt.log(v), m, s) + np.log(1.0),
+        lambda m, s, rng, size: rng.lognormal(m, s, size),
+    )
 
 
 def transposed_factor():
@@ -136,27 +170,73 @@ def zero_truncation_forgotten():
     def logp(value, rate):
         return pt.where(value > 0, pm.logp(pm.Poisson.dist(rate), value), -np.inf)
 
-    pm.CustomDist("y", pm.Gamma("rate", 8, 4), logp=logp, random=draw, dtype="int64", observed=[1, 4])
+    pm.CustomDist(
+        "y", pm.Gamma("rate", 8, 4), logp=logp, random=draw, dtype="int64", observed=[1, 4]
+    )
 
 
 # A model with a bug in y, its cause, and words that the finding must hold.
 BUGS = {
-    "no normaliser": (lambda: custom(unnormalised), "density", ["sigma", "normalising", "are affected"]),
-    "no normaliser, constant": (lambda: custom(unnormalised, sigma=1.5), "density", ["constant sigma", "not affected"]),
-    "normaliser even in a parameter": (lambda: custom(lambda v, m, s: normal_logp(v, m, s) + m**2 / 2), "density", ["mu", "normalising"]),
-    "discrete normaliser": (zero_truncation_forgotten, "density", ["rate", "normalising", "are affected"]),
+    "no normaliser": (
+        lambda: custom(unnormalised),
+        "density",
+        ["sigma", "normalising", "are affected"],
+    ),
+    "no normaliser, constant": (
+        lambda: custom(unnormalised, sigma=1.5),
+        "density",
+        ["constant sigma", "not affected"],
+    ),
+    "normaliser even in a parameter": (
+        lambda: custom(lambda v, m, s: normal_logp(v, m, s) + m**2 / 2),
+        "density",
+        ["mu", "normalising"],
+    ),
+    "discrete normaliser": (
+        zero_truncation_forgotten,
+        "density",
+        ["rate", "normalising", "are affected"],
+    ),
     "no Jacobian": (lognormal_without_jacobian, "density", ["value alone", "not affected"]),
-    "too wide": (lambda: custom(random=lambda m, s, rng, size: rng.normal(m, 1.1 * s, size), observed=0.3), "density", ["wider"]),
-    "variance for sd": (lambda: custom(random=lambda m, s, rng, size: rng.normal(m, s**2, size)), "density", ["sigma"]),
+    "too wide": (
+        lambda: custom(random=lambda m, s, rng, size: rng.normal(m, 1.1 * s, size), observed=0.3),
+        "density",
+        ["wider"],
+    ),
+    "variance for sd": (
+        lambda: custom(random=lambda m, s, rng, size: rng.normal(m, s**2, size)),
+        "density",
+        ["sigma"],
+    ),
     "wrong sign": (lambda: custom(lambda v, m, s: normal_logp(v, -m, s)), "density", ["mu"]),
-    "shared draw": (lambda: custom(random=lambda m, s, rng, size: np.full(size, rng.normal(m, s))), "density", ["correlated"]),
+    "shared draw": (
+        lambda: custom(random=lambda m, s, rng, size: np.full(size, rng.normal(m, s))),
+        "density",
+        ["correlated"],
+    ),
     "transposed factor": (transposed_factor, "density", ["generator"]),
-    "other support": (lambda: custom(lambda v, m, s: pt.where(v > -2, normal_logp(v, m, s), -np.inf)), "density", ["no density"]),
-    "gradient": (lambda: custom(lambda v, m, s: normal_logp(v, m, grad_scale(s, 0.7))), "gradient", ["sigma"]),
-    "transform": (lambda: pm.Gamma("y", 3, 1, default_transform=Log(jacobian=pt.zeros_like)), "transform", ["Jacobian"]),
+    "other support": (
+        lambda: custom(lambda v, m, s: pt.where(v > -2, normal_logp(v, m, s), -np.inf)),
+        "density",
+        ["no density"],
+    ),
+    "gradient": (
+        lambda: custom(lambda v, m, s: normal_logp(v, m, grad_scale(s, 0.7))),
+        "gradient",
+        ["sigma"],
+    ),
+    "transform": (
+        lambda: pm.Gamma("y", 3, 1, default_transform=Log(jacobian=pt.zeros_like)),
+        "transform",
+        ["Jacobian"],
+    ),
     "quadrature": (lambda: custom(unnormalised, random=None), "density", ["sigma", "are affected"]),
-    "quadrature, constant": (lambda: custom(lambda *args: normal_logp(*args) + 1, random=None), "density", ["2.72", "not affected"]),
-}  # fmt: skip
+    "quadrature, constant": (
+        lambda: custom(lambda *args: normal_logp(*args) + 1, random=None),
+        "density",
+        ["2.72", "not affected"],
+    ),
+}
 
 
 @pytest.mark.parametrize("kind", BUGS)
@@ -187,7 +267,9 @@ def test_what_cannot_be_tested_is_listed(build, name, words):
 @pytest.mark.parametrize(("logp", "verdict"), [(normal_logp, "pass"), (unnormalised, "fail")])
 def test_a_trace_makes_flat_priors_testable(logp, verdict, rng):
     def build():
-        pm.CustomDist("y", pm.Flat("mu"), pm.HalfFlat("sigma"), logp=logp, random=normal_draw, observed=Y)
+        pm.CustomDist(
+            "y", pm.Flat("mu"), pm.HalfFlat("sigma"), logp=logp, random=normal_draw, observed=Y
+        )
 
     trace = trace_of(mu=rng.normal(1, 0.2, 400), sigma=rng.lognormal(-0.5, 0.2, 400))
     assert check(build, trace=trace).verdict == verdict
@@ -195,7 +277,10 @@ def test_a_trace_makes_flat_priors_testable(logp, verdict, rng):
 
 def test_single_distribution():
     assert check_model(pm.Weibull.dist(2, 3)).verdict == "pass"
-    assert check_model(pm.CustomDist.dist(0.0, 2.0, logp=unnormalised, random=normal_draw)).verdict == "fail"
+    assert (
+        check_model(pm.CustomDist.dist(0.0, 2.0, logp=unnormalised, random=normal_draw)).verdict
+        == "fail"
+    )
 
 
 def test_selection_repeatability_and_an_unchanged_model():
@@ -210,7 +295,12 @@ def test_selection_repeatability_and_an_unchanged_model():
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"var_names": "z"}, "var_names"), ({"draws": 5}, "draws"), ({"alpha": 2}, "alpha"), ({"model": 3}, "model")],
+    [
+        ({"var_names": "z"}, "var_names"),
+        ({"draws": 5}, "draws"),
+        ({"alpha": 2}, "alpha"),
+        ({"model": 3}, "model"),
+    ],
 )
 def test_bad_input(options, words):
     with pm.Model(), pytest.raises((ValueError, TypeError), match=words):

@@ -30,7 +30,9 @@ def fit():
 def assert_same(result, expected):
     assert result.findings == expected.findings
     assert result.findings[0].message.startswith("x[7]")
-    pd.testing.assert_frame_equal(result.table, expected.table, check_like=True, rtol=1e-3, atol=1e-6)
+    pd.testing.assert_frame_equal(
+        result.table, expected.table, check_like=True, rtol=1e-3, atol=1e-6
+    )
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -47,7 +49,12 @@ def test_streamed_from_a_file(write, engine, fit, tmp_path, monkeypatch):
 
 def test_evaluated_on_the_users_cluster(fit):
     trace, model, expected = fit
-    options = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "n_workers": 1,
+        "threads_per_worker": 2,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
     with LocalCluster(**options) as cluster, Client(cluster), get_task_stream() as tasks:
         assert_same(cvt_check(trace.chunk({"draw": 300}), model), expected)
     assert any("scored" in str(task["key"]) for task in tasks.data)

@@ -39,7 +39,9 @@ PRIORS = {
     "bound from a parent": bounded_by_another,
     "simplex": lambda k: pm.Dirichlet("x", [2.0 * k, 1.0, 5.0], shape=(2, 3)),
     "zero sum": lambda k: pm.ZeroSumNormal("x", k, shape=(3, 4), n_zerosum_axes=2),
-    "cholesky": lambda k: pm.LKJCholeskyCov("x", n=3, eta=2, sd_dist=pm.Gamma.dist(4 * k, 2), compute_corr=False),
+    "cholesky": lambda k: pm.LKJCholeskyCov(
+        "x", n=3, eta=2, sd_dist=pm.Gamma.dist(4 * k, 2), compute_corr=False
+    ),
     "correlation": lambda k: pm.LKJCorr("x", n=3, eta=2 * k**2),
     "wishart": lambda k: pm.Wishart("x", nu=5, V=k * COV),
     "stick breaking": lambda k: pm.StickBreakingWeights("x", alpha=2 * k, K=3),
@@ -51,19 +53,34 @@ PRIORS = {
     "many, fading at the edge": lambda k: pm.LogitNormal("x", 0, 0.7 * k, shape=300),
     "kink": lambda k: pm.Laplace("x", 0, k, shape=3),
     "mixture": lambda k: pm.NormalMixture("x", [0.3, 0.7], [-1.0, 1.0 * k], 0.8),
-    "mixed supports": lambda k: pm.Mixture("x", [0.5, 0.5], [pm.Exponential.dist(k**3), pm.Normal.dist()]),
+    "mixed supports": lambda k: pm.Mixture(
+        "x", [0.5, 0.5], [pm.Exponential.dist(k**3), pm.Normal.dist()]
+    ),
     "multivariate t": lambda k: pm.MvStudentT("x", nu=4, mu=np.zeros(3), scale=k * COV),
-    "truncated gamma": lambda k: pm.Truncated("x", pm.Gamma.dist(k * pm.LogNormal("a", 1, 0.1), 1), lower=1),
-    "random walk": lambda k: pm.GaussianRandomWalk("x", sigma=k, init_dist=pm.Normal.dist(), steps=9),
+    "truncated gamma": lambda k: pm.Truncated(
+        "x", pm.Gamma.dist(k * pm.LogNormal("a", 1, 0.1), 1), lower=1
+    ),
+    "random walk": lambda k: pm.GaussianRandomWalk(
+        "x", sigma=k, init_dist=pm.Normal.dist(), steps=9
+    ),
     "autoregression": lambda k: pm.AR("x", rho=[0.4 * k, 0.2], init_dist=pm.Normal.dist(), steps=8),
     "garch": lambda k: pm.GARCH11("x", omega=k, alpha_1=0.2, beta_1=0.3, initial_vol=1.0, steps=6),
-    "gaussian process": lambda k: pm.gp.Latent(cov_func=k * pm.gp.cov.Matern32(1, pm.Gamma("ell", 20, 20))).prior("x", np.arange(4.0)[:, None], reparameterize=False),
+    "gaussian process": lambda k: pm.gp.Latent(
+        cov_func=k * pm.gp.cov.Matern32(1, pm.Gamma("ell", 20, 20))
+    ).prior("x", np.arange(4.0)[:, None], reparameterize=False),
     "binary": lambda k: pm.Normal("y", pm.Bernoulli("x", 0.3 * k, shape=3)),
     "rare binary": lambda k: pm.Bernoulli("x", 0.0005 * k**10, shape=10),
-    "categorical index": lambda k: pm.Normal("y", pt.constant([-1.0, 2.0, 0.0])[pm.Categorical("x", pm.math.softmax([0.0, k, 0.5]))]),
+    "categorical index": lambda k: pm.Normal(
+        "y", pt.constant([-1.0, 2.0, 0.0])[pm.Categorical("x", pm.math.softmax([0.0, k, 0.5]))]
+    ),
     "counts": lambda k: pm.Poisson("x", k * np.array([0.2, 4.0, 900.0])),
     "wide uniform counts": lambda k: pm.DiscreteUniform("x", 0, int(10_000 / k)),
-    "counts held as floats": lambda k: pm.CustomDist("x", 3 * k, logp=lambda n, mu: pm.logp(pm.Poisson.dist(mu), n), random=lambda mu, rng, size: rng.poisson(mu, size)),
+    "counts held as floats": lambda k: pm.CustomDist(
+        "x",
+        3 * k,
+        logp=lambda n, mu: pm.logp(pm.Poisson.dist(mu), n),
+        random=lambda mu, rng, size: rng.poisson(mu, size),
+    ),
     "counts with a total": lambda k: pm.Multinomial("x", 20, pm.math.softmax([0.0, k, 0.5])),
 }
 
@@ -161,7 +178,11 @@ def test_named_dimensions():
     draws = prior_draws(model)
     assert check(model, **draws, twice=2 * draws["effect"]).verdict == "pass"
     draws["level"][:, 1, 0] += 0.4
-    assert check(model, **draws).findings[0].message.startswith("level[e, 2001]: the draws are too high")
+    assert (
+        check(model, **draws)
+        .findings[0]
+        .message.startswith("level[e, 2001]: the draws are too high")
+    )
 
 
 def test_single_precision_model(rng):
@@ -179,7 +200,9 @@ def test_minibatches_are_judged_on_all_the_data(total_size, rng):
     x, y = rng.normal(size=(2, 2000))
     with pm.Model() as model:
         some_x, some_y = pm.Minibatch(x, y, batch_size=20)
-        pm.Normal("y", pm.Flat("b", initval=0.5) * some_x, 1, observed=some_y, total_size=total_size)
+        pm.Normal(
+            "y", pm.Flat("b", initval=0.5) * some_x, 1, observed=some_y, total_size=total_size
+        )
     result = check(model, b=rng.normal(x @ y / (x @ x), (x @ x) ** -0.5, 4000))
     if total_size:
         assert result.verdict == "pass"
@@ -192,7 +215,7 @@ def test_minibatches_are_judged_on_all_the_data(total_size, rng):
 def test_nested_model_with_imputed_data(rng):
     y = 0.4 + rng.normal(size=15)
     y[[2, 9]] = np.nan
-    with pm.Model() as model:
+    with pm.Model():
         with pm.Model("inner"):
             level = pm.Normal("level", initval=0.3)
         pm.Normal("y", level, 1, observed=y)

@@ -29,29 +29,58 @@ def gram(m):
 
 # Functions of a matrix m (3, 4), a vector v (4,) and an integer k below 3.
 GRAPHS = {
-    "small integers": lambda m, v, k: pt.exp(np.int8(11)) * v ** np.int8(3) + ((v > 0) + (v > 1)) - k / 2,
-    "special functions": lambda m, v, k: pt.log1mexp(-pt.softplus(v)) + pt.tri_gamma(1 + v**2) + pt.erfc(m),
-    "incomplete functions": lambda m, v, k: pt.gammainc(1 + v**2, 2.0) + pt.betainc(1 + v**2, 2.0, 0.3),
+    "small integers": lambda m, v, k: (
+        pt.exp(np.int8(11)) * v ** np.int8(3) + ((v > 0) + (v > 1)) - k / 2
+    ),
+    "special functions": lambda m, v, k: (
+        pt.log1mexp(-pt.softplus(v)) + pt.tri_gamma(1 + v**2) + pt.erfc(m)
+    ),
+    "incomplete functions": lambda m, v, k: (
+        pt.gammainc(1 + v**2, 2.0) + pt.betainc(1 + v**2, 2.0, 0.3)
+    ),
     "switch and clip": lambda m, v, k: pt.where(m > v, pt.clip(m, -0.5, 0.5), pt.maximum(v, 0)),
-    "reductions": lambda m, v, k: m.max(0) * m.prod(0) + m.cumsum(1)[1] + v.cumprod() + m.std() + m.argmax(),
+    "reductions": lambda m, v, k: (
+        m.max(0) * m.prod(0) + m.cumsum(1)[1] + v.cumprod() + m.std() + m.argmax()
+    ),
     "softmax": lambda m, v, k: pt.special.log_softmax(m, axis=0) * pt.logsumexp(v),
     "slices": lambda m, v, k: m[1:, ::-1][:, :2] * v[-2:] + m[0, 3],
-    "index arrays": lambda m, v, k: m[[0, 2, 2], [1, 3, 3]].sum() * m[:, [0, 0]] + m[np.array([True, False, True])].sum(),
+    "index arrays": lambda m, v, k: (
+        m[[0, 2, 2], [1, 3, 3]].sum() * m[:, [0, 0]] + m[np.array([True, False, True])].sum()
+    ),
     "long index": lambda m, v, k: pt.sin(v[REPEATED] * REPEATED),
     "index that varies": lambda m, v, k: m[k] * v[k] + m[:, k].sum() + m[pt.stack([k, 0]), 1].sum(),
     "length that varies": lambda m, v, k: v[:k].sum() + v[v > 0].sum() + pt.arange(k + 1).sum(),
     "updates": lambda m, v, k: m[0].set(v)[[1, 1], 2].inc(v[:2])[k].inc(1.5)[:, [3, 0]].set(v[0]),
-    "shapes": lambda m, v, k: pt.concatenate([m.T.reshape((2, 6)), pt.tile(v[:3], (1, 2)), np.ones((1, 6))]),
-    "products": lambda m, v, k: (DATA @ v) @ m @ DATA.T + pt.einsum("ij,j->i", m, v) + pt.diag(m @ m.T),
+    "shapes": lambda m, v, k: pt.concatenate(
+        [m.T.reshape((2, 6)), pt.tile(v[:3], (1, 2)), np.ones((1, 6))]
+    ),
+    "products": lambda m, v, k: (
+        (DATA @ v) @ m @ DATA.T + pt.einsum("ij,j->i", m, v) + pt.diag(m @ m.T)
+    ),
     "batched products": lambda m, v, k: pt.stack([m, m**2]) @ pt.stack([m.T, DATA.T]) @ DATA,
     "cholesky": lambda m, v, k: pm.logp(pm.MvNormal.dist(v[:3], gram(m)), DATA.T),
-    "fixed factor": lambda m, v, k: pm.logp(pm.MvNormal.dist(v[:3], DATA @ DATA.T + np.eye(3)), m.T),
-    "other solvers": lambda m, v, k: pt.linalg.solve(gram(m), v[:3]) * pt.linalg.det(gram(m)) + pt.sort(v)[:3],
-    "sparse": lambda m, v, k: pytensor.sparse.structured_dot(pytensor.sparse.as_sparse(sparse.csr_matrix(DATA)), m.T),
-    "scan with taps": lambda m, v, k: scan(lambda x, a, b, c: (pt.tanh(x + a * b) * c[0]), sequences=m.ravel(), outputs_info=[{"initial": v[:2], "taps": [-2, -1]}], non_sequences=v),
-    "scan of two outputs": lambda m, v, k: pt.mul(*scan(lambda x, h: (pt.sin(h + x), h * x), sequences=m, outputs_info=[v, None])),
-    "scan until done": lambda m, v, k: scan(lambda h: (h * 1.5 + 1, until(h > 5)), outputs_info=v[0] ** 2, n_steps=20)[-1],
-}  # fmt: skip
+    "fixed factor": lambda m, v, k: pm.logp(
+        pm.MvNormal.dist(v[:3], DATA @ DATA.T + np.eye(3)), m.T
+    ),
+    "other solvers": lambda m, v, k: (
+        pt.linalg.solve(gram(m), v[:3]) * pt.linalg.det(gram(m)) + pt.sort(v)[:3]
+    ),
+    "sparse": lambda m, v, k: pytensor.sparse.structured_dot(
+        pytensor.sparse.as_sparse(sparse.csr_matrix(DATA)), m.T
+    ),
+    "scan with taps": lambda m, v, k: scan(
+        lambda x, a, b, c: pt.tanh(x + a * b) * c[0],
+        sequences=m.ravel(),
+        outputs_info=[{"initial": v[:2], "taps": [-2, -1]}],
+        non_sequences=v,
+    ),
+    "scan of two outputs": lambda m, v, k: pt.mul(
+        *scan(lambda x, h: (pt.sin(h + x), h * x), sequences=m, outputs_info=[v, None])
+    ),
+    "scan until done": lambda m, v, k: scan(
+        lambda h: (h * 1.5 + 1, until(h > 5)), outputs_info=v[0] ** 2, n_steps=20
+    )[-1],
+}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -61,7 +90,9 @@ def test_values_and_gradients(kind, rng):
     graph = GRAPHS[kind](*inputs)
     outputs = [graph, *(g for g in gradients((graph**2).sum(), inputs) if g is not None)]
     draws = rng.normal(size=(5, 3, 4)), rng.normal(size=(5, 4)), np.arange(5) % 3
-    reference = pytensor.function(inputs, outputs, Mode("py", "minimum_compile"), on_unused_input="ignore")
+    reference = pytensor.function(
+        inputs, outputs, Mode("py", "minimum_compile"), on_unused_input="ignore"
+    )
     expected = list(zip(*(reference(*row) for row in zip(*draws, strict=True)), strict=True))
     for graphs in (outputs, simplified(outputs)):
         for found, wanted in zip(Function(Program(inputs, graphs))(*draws), expected, strict=True):

@@ -25,7 +25,9 @@ TERMS = {
     "fine staircase": lambda x, m: 0.002 * m.floor(300 * x),
     "steep but smooth": lambda x, m: -1e9 * m.maximum(-x, 0) ** 2,
     "black box": lambda x, m: black_box(x) if m is pt else -(x**2),
-    "switchpoint": lambda x, m: -0.5 * ((LEVELS - m.where(TIME < 10 + 3 * x[..., None], 0.0, 0.8)) ** 2).sum(-1),
+    "switchpoint": lambda x, m: (
+        -0.5 * ((LEVELS - m.where(10 + 3 * x[..., None] > TIME, 0.0, 0.8)) ** 2).sum(-1)
+    ),
 }
 
 
@@ -49,10 +51,16 @@ def test_rough_term(kind, rng):
     assert [f.variable for f in check(model, x=x, other=other + 0.2).findings] == ["other"]
 
     tilted = check(model, x=on_a_grid(lambda x, m: TERMS[kind](x, m) + 0.6 * x, rng), other=other)
-    assert (tilted.verdict, tilted.findings[0].variable, tilted.findings[0].cause) == ("fail", "x", "draws")
+    assert (tilted.verdict, tilted.findings[0].variable, tilted.findings[0].cause) == (
+        "fail",
+        "x",
+        "draws",
+    )
 
 
-@pytest.mark.parametrize("kind", ["wall", "wall in the tail", "jump", "staircase", "fine staircase"])
+@pytest.mark.parametrize(
+    "kind", ["wall", "wall in the tail", "jump", "staircase", "fine staircase"]
+)
 def test_draws_that_ignore_the_term_fail_although_they_obey_its_gradient(kind, rng):
     with pm.Model() as model:
         pm.Potential("rough", TERMS[kind](pm.Normal("x"), pt))
@@ -142,4 +150,8 @@ def test_draws_outside_the_support_fail(build, spoil):
     with pm.Model() as model:
         build()
     result = check(model, x=spoil(prior_draws(model)["x"]))
-    assert (result.verdict, result.findings[0].variable, result.findings[0].cause) == ("fail", "x", "draws")
+    assert (result.verdict, result.findings[0].variable, result.findings[0].cause) == (
+        "fail",
+        "x",
+        "draws",
+    )

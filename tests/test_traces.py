@@ -13,7 +13,10 @@ from helpers import sample, trace_of
 from pymc_cvt import cvt_check
 
 ALPHA = 0.001
-COORDS = {"site": ["north", "east", "west"], "day": pd.date_range("2020-01-01", periods=2, unit="ns")}
+COORDS = {
+    "site": ["north", "east", "west"],
+    "day": pd.date_range("2020-01-01", periods=2, unit="ns"),
+}
 MEANS = np.array([[0.0, 4.0], [2.0, -3.0], [5.0, 1.0]])
 
 
@@ -24,7 +27,9 @@ def check(trace, model, **options):
 @pytest.fixture(scope="module")
 def model():
     with pm.Model(coords=COORDS) as model:
-        level = pm.Normal("level", pm.Data("means", MEANS, dims=("site", "day")), dims=("site", "day"))
+        level = pm.Normal(
+            "level", pm.Data("means", MEANS, dims=("site", "day")), dims=("site", "day")
+        )
         noise = pm.Gamma("noise", 8, 4)
         pm.Normal("y", level, noise, observed=MEANS + 0.5, dims=("site", "day"))
         pm.Dirichlet("share", [3.0, 5.0, 9.0], dims="site")
@@ -68,13 +73,17 @@ SAME = {
     "transposed": on_every_group(lambda data: data.transpose()),
     "labels reordered": on_every_group(reversed_labels),
     "posterior's labels reordered": on_the_posterior(reversed_labels),
-    "draws shuffled": on_the_posterior(lambda d: d.isel(draw=np.random.default_rng(0).permutation(1000))),
+    "draws shuffled": on_the_posterior(
+        lambda d: d.isel(draw=np.random.default_rng(0).permutation(1000))
+    ),
     "without labels": on_the_posterior(lambda data: data.drop_vars(["site", "day"])),
     "float32": on_every_group(single),
     "netCDF": through("to_netcdf", "h5netcdf"),
     "Zarr": through("to_zarr", "zarr"),
     "extracted": lambda trace, path: az.extract(trace),
-    "extracted and shuffled": lambda trace, path: az.extract(trace, num_samples=4000, random_seed=1),
+    "extracted and shuffled": lambda trace, path: az.extract(
+        trace, num_samples=4000, random_seed=1
+    ),
     "posterior alone": lambda trace, path: trace["posterior"],
 }
 
@@ -92,7 +101,9 @@ def test_rearranged_trace_gives_the_same_result(form, trace, model, tmp_path):
 PARTS = {
     "thinned": on_every_group(lambda d: d.isel(draw=slice(None, None, 2), missing_dims="ignore")),
     "posterior sliced": on_the_posterior(lambda data: data.sel(draw=slice(300, None))),
-    "sliced and renumbered": on_the_posterior(lambda d: d.isel(draw=slice(300, None)).assign_coords(draw=range(700))),
+    "sliced and renumbered": on_the_posterior(
+        lambda d: d.isel(draw=slice(300, None)).assign_coords(draw=range(700))
+    ),
     "one chain": on_the_posterior(lambda data: data.sel(chain=1)),
     "three chains": on_the_posterior(lambda data: data.sel(chain=[0, 2, 3])),
     "random subset": lambda trace, path: az.extract(trace, num_samples=2501, random_seed=1),
@@ -145,7 +156,12 @@ def small():
         lambda: sample(nuts_sampler="pymc"),
         lambda: sample(nuts_sampler="numpyro", nuts={"chain_method": "vectorized"}),
         lambda: sample(draws=4000, step=pm.Metropolis()),
-        lambda: sample(step=[pm.NUTS([pm.modelcontext(None)["mu"]]), pm.Slice([pm.modelcontext(None)["sigma"]])]),
+        lambda: sample(
+            step=[
+                pm.NUTS([pm.modelcontext(None)["mu"]]),
+                pm.Slice([pm.modelcontext(None)["sigma"]]),
+            ]
+        ),
         lambda: sample(step=pm.Slice(), return_inferencedata=False),
         lambda: pm.sample_smc(1000, chains=4, cores=1, random_seed=0, progressbar=False),
     ],
@@ -194,15 +210,27 @@ def test_nan_draws_never_pass_and_the_rest_is_tested(rng):
 
 
 BAD = {
-    "missing variable": (lambda t, m: cvt_check(t["posterior"].to_dataset().drop_vars("noise"), m), "no draws of noise"),
-    "wrong shape": (lambda t, m: cvt_check(t["posterior"].to_dataset().isel(site=[0]), m), "has shape"),
-    "other labels": (lambda t, m: cvt_check(t["posterior"].to_dataset().assign_coords(site=list("abc")), m), "labels"),
+    "missing variable": (
+        lambda t, m: cvt_check(t["posterior"].to_dataset().drop_vars("noise"), m),
+        "no draws of noise",
+    ),
+    "wrong shape": (
+        lambda t, m: cvt_check(t["posterior"].to_dataset().isel(site=[0]), m),
+        "has shape",
+    ),
+    "other labels": (
+        lambda t, m: cvt_check(t["posterior"].to_dataset().assign_coords(site=list("abc")), m),
+        "labels",
+    ),
     "no posterior": (lambda t, m: cvt_check(t.drop_nodes("posterior"), m), "no posterior group"),
     "swapped": (lambda t, m: cvt_check(m, t), "trace first"),
     "no model": (lambda t, m: cvt_check(t), "no model"),
     "not a model": (lambda t, m: cvt_check(t, "model"), "PyMC or Bambi model"),
     "not a trace": (lambda t, m: cvt_check("trace.nc", m), "from_netcdf"),
-    "unknown name": (lambda t, m: cvt_check(t, m, var_names=["noise", "nois"]), "nois.*Choose from"),
+    "unknown name": (
+        lambda t, m: cvt_check(t, m, var_names=["noise", "nois"]),
+        "nois.*Choose from",
+    ),
     "unknown dimension": (lambda t, m: cvt_check(t, m, coords={"town": "a"}), "town"),
     "unknown label": (lambda t, m: cvt_check(t, m, coords={"site": "south"}), "south"),
     "alpha": (lambda t, m: cvt_check(t, m, alpha=1), "alpha"),

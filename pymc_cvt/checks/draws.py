@@ -8,15 +8,18 @@ from numpy.typing import ArrayLike
 
 from pymc_cvt.checks.options import validate
 from pymc_cvt.report.assemble import FEWEST_DRAWS, assemble
+from pymc_cvt.report.findings import untested
 from pymc_cvt.report.labels import layout_of
 from pymc_cvt.report.legend import Legend
 from pymc_cvt.report.progress import tracker
-from pymc_cvt.report.result import CVTResult, Finding
+from pymc_cvt.report.result import CVTResult
 from pymc_cvt.report.text import listed
+from pymc_cvt.stein.blocks import numerics
 from pymc_cvt.stein.evidence import examine
 from pymc_cvt.stein.scored import Scored
 
 
+@numerics()
 def check_draws(
     draws: ArrayLike,
     scores: ArrayLike,
@@ -71,12 +74,6 @@ def check_draws(
         progress = tracker("Checking draws", progressbar)
         evidence = examine(scored, alpha=alpha, tolerance=tolerance, progress=progress)
         if (lost := np.flatnonzero(~evidence.tested)).size:
-            message = "not tested, because some draws or scores are NaN or infinite. Find out why."
-            findings = [
-                Finding(
-                    legend.owners[lost[0]],
-                    "untested",
-                    f"{listed(list(legend.labels[lost]))}: {message}",
-                )
-            ]
+            reason = "some draws or scores are NaN or infinite. Find out why"
+            findings = [untested(legend.owners[lost[0]], reason, listed([*legend.labels[lost]]))]
     return assemble(evidence, legend, shape, alpha=alpha, tolerance=tolerance, findings=findings)

@@ -1,7 +1,7 @@
 """The check of a model against its own generators, without MCMC."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,17 @@ from pymc_cvt.checks.options import validate
 from pymc_cvt.checks.posterior import unscaled_minibatches
 from pymc_cvt.model import internals
 from pymc_cvt.model.conditional import Conditional
-from pymc_cvt.model.forward import Forward, Masses, as_generative
+from pymc_cvt.model.forward import Forward, as_generative
 from pymc_cvt.model.graphs import graphs_of
 from pymc_cvt.model.inputs import resolve
 from pymc_cvt.model.trace import Trace
 from pymc_cvt.model.trial import Outcome
 from pymc_cvt.report import bugs
+from pymc_cvt.report.findings import untested
 from pymc_cvt.report.progress import tracker
 from pymc_cvt.report.result import CVTResult, Finding, decide
 from pymc_cvt.report.text import counted, listed
+from pymc_cvt.stein.blocks import numerics
 from pymc_cvt.stein.exchange import Flow, judge
 
 FEWEST_DRAWS = 100
@@ -45,18 +47,69 @@ def _identities(name: str, family: Conditional, outcome: Outcome) -> Iterator[di
             }
 
 
-def _chosen(model: Any, var_names: Any, filter_vars: str | None) -> list[str]:
+def _adjusted(records: list[dict[str, Any]]) -> pd.DataFrame:
+    """Split alpha between variables, then between their families, then between identities."""
+    columns = [
+        "label",
+        "family",
+        "parameter",
+        "identity",
+        "estimate",
+        "mcse",
+        "statistic",
+        "pvalue",
+    ]
+    table = pd.DataFrame(records, columns=columns).astype({"pvalue": float})
+    by_variable = table.groupby("label")
+    chances = by_variable.ngroups * by_variable["family"].transform("nunique")
+    chances *= table.groupby(["label", "family"])["pvalue"].transform("size")
+    return table.assign(adjusted=np.minimum(table["pvalue"] * chances, 1).astype(float))
+
+
+class _Found(NamedTuple):
+    findings: Sequence[Finding] = ()
+    notes: Sequence[str] = ()
+    records: Sequence[dict[str, Any]] = ()
+
+
+def _try(forward: Forward, rv: Any, wanted: bool) -> _Found:
+    """Draw a variable for the sake of its children, and test it if it is ``wanted``."""
+    name, advice = rv.name, "Pass a trace to supply the values"
+    if forward.is_flat(rv):
+        return _Found(notes=[f"{name}: its prior is flat, so there is nothing to test."])
+    if missing := forward.missing(rv):
+        return _Found([untested(name, f"{listed(missing)} cannot be drawn. {advice}")])
+    try:
+        try:
+            forward.draw(rv)
+            outcome = forward.try_out(rv) if wanted else Outcome()
+        except NotImplementedError:
+            return _Found(bugs.without_generator(name, forward.masses(rv) if wanted else None))
+    except Exception as error:  # The user's own functions may raise anything.
+        reason = f"drawing it or evaluating its density raised {type(error).__name__}: {error}"
+        return _Found([untested(name, reason)])
+    if outcome.usable < ENOUGH_VALUES:
+        reason = f"too few draws of its parents give a density that can be computed. {advice}"
+        return _Found([untested(name, reason)])
+    family = forward.family(rv)
+    notes = [f"{name}: its point masses were tested through its parameters only."]
+    findings, records = bugs.of_outcome(name, family, outcome), _identities(name, family, outcome)
+    return _Found(findings, notes if outcome.point_masses else [], list(records))
+
+
+def _chosen(model: Any, var_names: Any, filter_vars: Any) -> list[str]:
     names = [v.name for v in model.basic_RVs + model.potentials]
     try:
         chosen = internals.select_names(var_names, xr.Dataset(dict.fromkeys(names, 0)), filter_vars)
     except KeyError:
         chosen = []
     if not (names if chosen is None else chosen):
-        raise ValueError(f"There is nothing to check. var_names can hold {listed(names, 20) or 'nothing: the model is empty'}.")
-    return names if chosen is None else chosen
+        choices = f"Choose from {listed(names, 20)}" if names else "The model is empty"
+        raise ValueError(f"var_names={var_names!r} leaves nothing to check. {choices}.")
+    return names if chosen is None else list(map(str, chosen))
 
 
-@np.errstate(all="ignore")
+@numerics()
 def check_model(
     model: Any = None,
     *,
@@ -121,50 +174,34 @@ def check_model(
     chosen = _chosen(graphs.model, var_names, filter_vars)
     forward = Forward(graphs, draws, None if tree is None else Trace(tree), rng)
 
-    findings, notes, records = unscaled_minibatches(graphs), [], []
+    findings = unscaled_minibatches(graphs)
+    notes: list[str] = []
+    records: list[dict[str, Any]] = []
     order = forward.in_order()
     for rv in tracker("Checking variables", progressbar)(order, len(order)):
-        name, reason = rv.name, None
-        if forward.is_flat(rv):
-            notes += [f"{name}: its prior is flat, so there is nothing to test."] * (name in chosen)
-            continue
-        if missing := forward.missing(rv):
-            reason = f"{listed(missing)} cannot be drawn. Pass a trace to supply the values"
-        else:
-            try:
-                forward.draw(rv)
-                outcome = forward.try_out(rv) if name in chosen else None
-            except NotImplementedError:
-                masses = forward.masses(rv) if name in chosen else None
-                findings += bugs.of_masses(name, masses)
-                reason = bugs.without_generator(masses)
-            except Exception as error:  # The user's own functions may raise anything.
-                reason = f"drawing it or evaluating its density raised {type(error).__name__}: {error}"
-            else:
-                if outcome and outcome.usable < ENOUGH_VALUES:
-                    reason = "too few draws of its parents give it a density that can be computed. Pass a trace to supply their values"
-                elif outcome:
-                    findings += bugs.of_outcome(name, forward.family(rv), outcome)
-                    records += _identities(name, forward.family(rv), outcome)
-                    notes += [f"{name}: its point masses were tested through its parameters only."] * outcome.point_masses
-        if reason and name in chosen:
-            findings.append(Finding(name, "untested", f"{name}: not tested, because {reason}."))
+        found = _try(forward, rv, rv.name in chosen)
+        if rv.name in chosen:
+            findings += found.findings
+            notes += found.notes
+            records += found.records
     for name, fault in forward.transform_faults():
-        findings += [Finding(name, "transform", f"{name}: {fault}. Posteriors are affected.")] * (name in chosen)
-    message = "not tested, because a potential has no generator. Leave it out with var_names."
-    findings += [Finding(p.name, "untested", f"{p.name}: {message}") for p in graphs.model.potentials if p.name in chosen]
+        if name in chosen:
+            findings.append(
+                Finding(name, "transform", f"{name}: {fault}. Posteriors are affected.")
+            )
+    reason = "a potential has no generator. Leave it out with var_names"
+    findings += [untested(p.name, reason) for p in graphs.model.potentials if p.name in chosen]
 
-    columns = ["label", "family", "parameter", "identity", "estimate", "mcse", "statistic", "pvalue"]
-    identities = pd.DataFrame(records, columns=columns).astype({"pvalue": float})
-    # Alpha is split between variables, then between their families, then between identities.
-    by_variable = identities.groupby("label")
-    chances = by_variable.ngroups * by_variable["family"].transform("nunique")
-    chances *= identities.groupby(["label", "family"])["pvalue"].transform("size")
-    identities["adjusted"] = np.minimum(identities["pvalue"] * chances, 1).astype(float)
+    identities = _adjusted(records)
     observed = {rv.name for rv in graphs.model.observed_RVs}
-    for name, own in identities.groupby("label", sort=False):
-        findings += bugs.of_identities(str(name), own, alpha, name in observed)
-    table = identities.groupby("label")["adjusted"].min().reindex(pd.Index(chosen, name="label")).to_frame("pvalue")
-    verdict, pvalue, findings = decide(findings, float(identities["adjusted"].min()), alpha)
-    scope = f"{counted(len(chosen), 'variable')}, up to {forward.rows:,} draws from the {'prior' if tree is None else 'trace'}"
-    return CVTResult(verdict, pvalue, alpha, 0.0, findings, table, identities.drop(columns="statistic"), scope, notes)
+    for label, own in identities.groupby("label", sort=False):
+        findings += bugs.of_identities(str(label), own, alpha, label in observed)
+    least = identities.groupby("label")["adjusted"].min()
+    table = least.reindex(pd.Index(chosen, name="label")).to_frame("pvalue")
+    verdict, pvalue, findings = decide(findings, float(least.min()), alpha)
+    if np.isnan(pvalue) and not findings:
+        findings = [untested(chosen[0], "its prior is flat, and nothing else was chosen")]
+    source = "prior" if tree is None else "trace"
+    scope = f"{counted(len(chosen), 'variable')}, up to {forward.rows:,} draws from the {source}"
+    identities = identities.drop(columns="statistic")
+    return CVTResult(verdict, pvalue, alpha, 0.0, findings, table, identities, scope, notes)

@@ -10,7 +10,7 @@ def validate(alpha: float, tolerance: float = 0.0) -> None:
             raise TypeError(f"{name} must be a number, not {value!r}.")
     if not 0 < alpha < 1:
         raise ValueError(
-            f"alpha must lie between 0 and 1, not {alpha}. It is the chance of a false alarm, such as 0.01."
+            f"alpha must lie between 0 and 1, like 0.01 for 1% false alarms, not {alpha}."
         )
     if not 0 <= tolerance < float("inf"):
         raise ValueError(f"tolerance must be a size in posterior sd, 0 or more, not {tolerance}.")

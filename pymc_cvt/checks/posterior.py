@@ -17,12 +17,14 @@ from pymc_cvt.model.posterior import Posterior
 from pymc_cvt.model.scalars import Scalars, SelectionError, choose
 from pymc_cvt.model.trace import Trace
 from pymc_cvt.report.assemble import FEWEST_DRAWS, assemble
+from pymc_cvt.report.findings import untested
 from pymc_cvt.report.labels import layout_of
 from pymc_cvt.report.legend import Legend
 from pymc_cvt.report.progress import tracker
 from pymc_cvt.report.result import CVTResult, Finding
 from pymc_cvt.report.storage import fingerprint, store
 from pymc_cvt.report.text import listed
+from pymc_cvt.stein.blocks import numerics
 from pymc_cvt.stein.evidence import Evidence, examine
 
 # More than this share of divergent transitions withholds a pass.
@@ -74,9 +76,7 @@ def _untested(posterior: Posterior, scalars: Scalars, legend: Legend) -> list[Fi
             if lost.size and v.name not in faulty:
                 named = len(lost) < len(v.columns) and (legend.row[lost] >= 0).all()
                 who = listed([legend.name(column) for column in lost]) if named else v.name
-                findings.append(
-                    Finding(v.name, "untested", f"{who}: not tested, because {reason}.")
-                )
+                findings.append(untested(v.name, reason, who))
     return findings
 
 
@@ -101,7 +101,7 @@ def _mismatches(posterior: Posterior, changed: list[str], failed: bool) -> list[
     where = "in this term" if share >= EXPLAINED else "perhaps in this term"
     message = (
         f"{name}: the log density stored in the trace is not the model's, {where}. The model or "
-        "the draws were changed after sampling. Pass the model that made the trace, or sample again."
+        "the draws were changed after sampling. Pass the original model, or sample again."
     )
     return [Finding(name, "mismatch", message)]
 
@@ -118,11 +118,13 @@ def _divergences(trace: Trace, variable: str) -> list[Finding]:
 
 def unscaled_minibatches(graphs: Graphs) -> list[Finding]:
     """Findings for likelihoods that count one minibatch as all the data."""
-    message = "its data are a Minibatch but it has no total_size, so the fit weighs one batch only. Set total_size."
+    message = (
+        "it has a Minibatch but no total_size, so a fit weighs one batch only. Set total_size."
+    )
     return [Finding(name, "minibatch", f"{name}: {message}") for name in graphs.unscaled]
 
 
-@np.errstate(all="ignore")
+@numerics()
 def cvt_check(
     trace: Any,
     model: Any = None,
@@ -170,9 +172,10 @@ def cvt_check(
     >>> with pm.Model() as model:
     ...     rate = pm.Gamma("rate", 3, 1)
     >>> rng = np.random.default_rng(0)
-    >>> cvt_check(az.from_dict({"posterior": {"rate": rng.gamma(3, size=(4, 1000))}}), model).verdict
+    >>> right, wrong = ({"rate": rng.gamma(shape, size=(4, 1000))} for shape in (3, 4))
+    >>> cvt_check(az.from_dict({"posterior": right}), model).verdict
     'pass'
-    >>> result = cvt_check(az.from_dict({"posterior": {"rate": rng.gamma(4, size=(4, 1000))}}), model)
+    >>> result = cvt_check(az.from_dict({"posterior": wrong}), model)
     >>> result.verdict, result.findings[0].variable
     ('fail', 'rate')
     """
@@ -216,7 +219,8 @@ def cvt_check(
         notes=notes,
     )
     result = replace(
-        result, fingerprint=fingerprint(as_tree(trace) if isinstance(trace, xr.DataTree) else tree, result)
+        result,
+        fingerprint=fingerprint(as_tree(trace) if isinstance(trace, xr.DataTree) else tree, result),
     )
     if extend_inferencedata:
         store(result, trace)

@@ -92,7 +92,9 @@ class Audit:
         for v in variables:
             if not np.isfinite(score[np.isfinite(logp), v.part]).all():
                 advice = f"Look for a switch whose unused branch is not finite. {GRADIENT_ADVICE}"
-                self.fault(v.name, "gradient", f"the gradient is not finite at some draws. {advice}")
+                self.fault(
+                    v.name, "gradient", f"the gradient is not finite at some draws. {advice}"
+                )
 
     def densities(self, logp: Array) -> None:
         """A draw without a finite density is wrong, unless rounding made it so."""

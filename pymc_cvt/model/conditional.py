@@ -35,7 +35,9 @@ def _random_part(graph: Variable) -> list:
     """The nodes that draw, or that work on draws."""
     random, nodes = set(), []
     for node in toposort([graph]):
-        if isinstance(node.op, internals2.MeasurableOp) or any(v in random or isinstance(v.type, RandomType) for v in node.inputs):
+        if isinstance(node.op, internals2.MeasurableOp) or any(
+            v in random or isinstance(v.type, RandomType) for v in node.inputs
+        ):
             random.update(node.outputs)
             nodes.append(node)
     return nodes
@@ -57,7 +59,7 @@ def _adjustable(value: Array, custom: bool) -> bool:
     """Whether a constant can be varied, or is rather structure: a size, a mask or no bound."""
     if value.dtype.kind != "f":
         return custom and value.dtype.kind in "iu" and value.size == 1 and value.item() > 0
-    return value.size > 0 and np.isfinite(value).all() and set(np.unique(value)) != {0, 1}
+    return bool(value.size and np.isfinite(value).all()) and set(np.unique(value)) != {0, 1}
 
 
 class Conditional:
@@ -74,17 +76,31 @@ class Conditional:
         Leave all constants as they are, instead of making parameters of them.
     """
 
-    def __init__(self, rv: Variable, known: Mapping[Variable, Array], rng: np.random.Generator, *, fixed: bool = False) -> None:
+    def __init__(
+        self,
+        rv: Variable,
+        known: Mapping[Variable, Array],
+        rng: np.random.Generator,
+        *,
+        fixed: bool = False,
+    ) -> None:
         stand_ins = {parent: parent.type(parent.name) for parent in known}
         graph = clone_replace(rv, stand_ins)
         parents, [graph] = plain_inputs(list(stand_ins.values()), [graph])
-        [graph] = internals.as_tensors([graph]) if not isinstance(graph, pt.TensorVariable) else [graph]
+        [graph] = (
+            internals.as_tensors([graph]) if not isinstance(graph, pt.TensorVariable) else [graph]
+        )
         self.parents = [parent.name for parent in parents]
         example = [values[:1] for values in known.values()]
 
         nodes = _random_part(graph)
         inside = {output for node in nodes for output in node.outputs}
-        edge = dict.fromkeys(v for n in nodes for v in n.inputs if v not in inside and isinstance(v.type, pt.TensorType))
+        edge = dict.fromkeys(
+            v
+            for n in nodes
+            for v in n.inputs
+            if v not in inside and isinstance(v.type, pt.TensorType)
+        )
         custom = {v for n in nodes if internals2.is_custom(n.op) for v in n.op.dist_params(n)}
         names = {v: name for node in nodes for v, name in _argument_names(node).items()}
         # PyMC's compound distributions rely on the constants of their parts staying as they are.
@@ -104,13 +120,17 @@ class Conditional:
             swaps[v] = v.type(name)
             free.append(v)
         self._inputs = [swaps[v] for v in free]
-        self._of_parents = Function(Program(parents, [v for v, p in zip(free, self.parameters, strict=True) if p.parents]))
+        self._of_parents = Function(
+            Program(parents, [v for v, p in zip(free, self.parameters, strict=True) if p.parents])
+        )
         self._graph = clone_replace(graph, swaps)
         self.discrete = not graph.dtype.startswith("float")
         self._rng = rng
 
     @classmethod
-    def of(cls, rv: Variable, known: Mapping[Variable, Array], rng: np.random.Generator) -> "Conditional":
+    def of(
+        cls, rv: Variable, known: Mapping[Variable, Array], rng: np.random.Generator
+    ) -> "Conditional":
         """With its constants as parameters, unless its density can only be built from constants."""
         try:
             family = cls(rv, known, rng)
@@ -126,7 +146,9 @@ class Conditional:
 
     def _typed(self, inputs: Sequence[Variable], values: Sequence[Array]) -> list[Array]:
         return [
-            a if v.dtype.startswith("float") else np.nan_to_num(np.clip(a, -(2**53), 2**53)).astype("int64")
+            a
+            if v.dtype.startswith("float")
+            else np.nan_to_num(np.clip(a, -(2**53), 2**53)).astype("int64")
             for v, a in zip(inputs, values, strict=True)
         ]
 
@@ -141,7 +163,7 @@ class Conditional:
     @cached_property
     def _density(self) -> tuple[list[Variable], Variable, Function | None]:
         graph, value = self._graph, self._graph.type("value")
-        joint = not self.discrete and getattr(graph.owner.op, "ndim_supp", 0)
+        joint = not self.discrete and getattr(graph.owner.op, "ndim_supp", 0) > 0
         transform = internals2.default_transform(graph) if joint else None
         if transform is None:
             logp, forward = pm.logp(graph, value, warn_rvs=False), None
@@ -172,7 +194,9 @@ class Conditional:
         inputs, logp, _ = self._density
         scores = gradients(logp.sum(), inputs)
         present = [score for score in scores if score is not None]
-        return [s is not None for s in scores], Function(Program(inputs, simplified(present) if present else []))
+        return [s is not None for s in scores], Function(
+            Program(inputs, simplified(present) if present else [])
+        )
 
     def scores(self, values: Array, parameters: Sequence[Array]) -> list[Array | None]:
         """The gradient in the value and in each parameter, where there is one."""

@@ -1,6 +1,7 @@
 """Graphs as functions of many draws, evaluated in blocks."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,25 +45,26 @@ class Function:
         most = max(BLOCK_ELEMENTS // largest, min(FEWEST_DRAWS, MOST_ELEMENTS // largest))
         outputs = [np.empty((draws, *blank.shape[1:])) for blank in self._blank]
 
-        def fill(rows: Array) -> None:
-            block = slice(rows[0], rows[-1] + 1)
-            try:
-                results = self._run(*(v if len(v) == 1 else v[block] for v in inputs))
-            except Exception:  # The user's own Ops may raise anything outside their domain.
-                if len(rows) > 1:
-                    for half in np.array_split(rows, 2):
-                        fill(half)
-                    return
-                results = self._blank
-            for output, result in zip(outputs, results, strict=True):
-                output[block] = result
-
-        list(in_parallel(fill, split(np.arange(draws), most) if draws else []))
+        blocks = split(np.arange(draws), most) if draws else []
+        list(in_parallel(partial(self._fill, inputs, outputs), blocks))
         return outputs
+
+    def _fill(self, inputs: Sequence[Array], outputs: list[Array], rows: Array) -> None:
+        block = slice(rows[0], rows[-1] + 1)
+        try:
+            results = self._run(*(v if len(v) == 1 else v[block] for v in inputs))
+        except Exception:  # The user's own Ops may raise anything outside their domain.
+            if len(rows) > 1:
+                for half in np.array_split(rows, 2):
+                    self._fill(inputs, outputs, half)
+                return
+            results = self._blank
+        for output, result in zip(outputs, results, strict=True):
+            output[block] = result
 
 
 class Compiled(Program):
-    """A program that PyTensor compiles with the user's ``compile_kwargs``, and runs draw by draw."""
+    """A program that PyTensor compiles with ``compile_kwargs``, and that runs draw by draw."""
 
     def __init__(
         self,

@@ -14,10 +14,12 @@ from pymc_cvt.model.conditional import Conditional
 from pymc_cvt.model.density import Density
 from pymc_cvt.model.evaluate import Function, evaluate
 from pymc_cvt.model.graphs import Graphs
+from pymc_cvt.model.in_parameters import moves_of, try_in_parameters
+from pymc_cvt.model.in_value import try_in_value
 from pymc_cvt.model.inputs import as_model
 from pymc_cvt.model.trace import Trace, read_rows
 from pymc_cvt.model.transforms import DRAWS, transform_fault
-from pymc_cvt.model.trial import Outcome, Trial, moves_of
+from pymc_cvt.model.trial import Outcome, Trial
 from pymc_cvt.stein.blocks import Array, split
 from pymc_cvt.stein.quadrature import log_mass
 
@@ -35,7 +37,9 @@ def as_generative(model: object) -> pm.Model:
     if not isinstance(model, Variable):
         return as_model(model)
     if model.owner is None:
-        raise TypeError("model must be a PyMC model, or a distribution such as pm.Normal.dist(0, 1).")
+        raise TypeError(
+            "model must be a PyMC model, or a distribution such as pm.Normal.dist(0, 1)."
+        )
     with pm.Model(model=None) as single:
         name = model.name or getattr(model.owner.op, "name", None) or "value"
         single.register_rv(model.owner.clone().outputs[model.index], name)
@@ -54,7 +58,9 @@ class Masses:
 class Forward:
     """Values of every variable at ``rows`` draws: from the prior, or from a trace."""
 
-    def __init__(self, graphs: Graphs, draws: int, trace: Trace | None, rng: np.random.Generator) -> None:
+    def __init__(
+        self, graphs: Graphs, draws: int, trace: Trace | None, rng: np.random.Generator
+    ) -> None:
         self.graphs, self.model, self.rng = graphs, graphs.model, rng
         shapes = graphs.shapes()
         size = sum(int(np.prod(shape)) for shape in shapes)
@@ -67,7 +73,12 @@ class Forward:
             trace.require([rv.name for rv in graphs.rvs])
             rows = rng.choice(trace.size, self.rows, replace=self.rows > trace.size)
             for rv, shape in zip(graphs.rvs, shapes, strict=True):
-                self._remember(rv, np.asarray(read_rows(trace.variable(self.model, rv.name, shape).variable, rows)))
+                self._remember(
+                    rv,
+                    np.asarray(
+                        read_rows(trace.variable(self.model, rv.name, shape).variable, rows)
+                    ),
+                )
         self._blank = [np.ones((1, *shape)) for shape in shapes]
 
     def _remember(self, rv: Variable, values: Array) -> None:
@@ -82,7 +93,9 @@ class Forward:
 
     def in_order(self) -> list[Variable]:
         """The model's random variables, each after its parents."""
-        return list(TopologicalSorter({rv: self.parents(rv) for rv in self.model.basic_RVs}).static_order())
+        return list(
+            TopologicalSorter({rv: self.parents(rv) for rv in self.model.basic_RVs}).static_order()
+        )
 
     def missing(self, rv: Variable) -> list[str]:
         """The parents of ``rv`` that have no values."""
@@ -100,19 +113,33 @@ class Forward:
         return [a if len(a) == 1 else a[rows % len(a)] for a in values]
 
     def _naturals(self, rows: slice) -> list[Array]:
-        return [self.known.get(rv, blank)[rows] for rv, blank in zip(self.graphs.rvs, self._blank, strict=True)]
+        return [
+            self.known.get(rv, blank)[rows]
+            for rv, blank in zip(self.graphs.rvs, self._blank, strict=True)
+        ]
 
     def draw(self, rv: Variable) -> None:
         """Give a free variable values from its prior, unless it has some."""
         if rv in self.known:
             return
         family, k = self.family(rv), self.graphs.rvs.index(rv)
-        values = family.natural_draws(family.parameters_at(self._parent_values(rv, np.arange(self.rows))), self.rows)
+        values = family.natural_draws(
+            family.parameters_at(self._parent_values(rv, np.arange(self.rows))), self.rows
+        )
         if self.graphs.transforms[k] is not None and not family.discrete:
-            # A transform can narrow the support, and the children rely on it. Sorting meets an order.
-            forward, naturals = Function(self.graphs.transform(k, "forward")), self._naturals(slice(None))
-            options = [values, np.sort(values), np.sort(values)[..., ::-1]] if values.ndim > 1 else [values]
-            allowed = [~np.isnan(forward(a, *naturals)[0]).reshape(self.rows, -1).any(1) for a in options]
+            # A transform can narrow the support, as by an order, and children rely on that.
+            forward, naturals = (
+                Function(self.graphs.transform(k, "forward")),
+                self._naturals(slice(None)),
+            )
+            options = (
+                [values, np.sort(values), np.sort(values)[..., ::-1]]
+                if values.ndim > 1
+                else [values]
+            )
+            allowed = [
+                ~np.isnan(forward(a, *naturals)[0]).reshape(self.rows, -1).any(1) for a in options
+            ]
             best = int(np.argmax(np.sum(allowed, axis=1)))
             values = options[best].copy()
             values[~allowed[best]] = np.nan
@@ -122,20 +149,35 @@ class Forward:
         """Test the generator of ``rv`` against its density."""
         family, outcome = self.family(rv), Outcome()
         theta = family.parameters_at(self._parent_values(rv, np.arange(self.rows)[:8]))
-        value = self.known[rv][:1] if rv in self.known else family.natural_draws(theta, min(self.rows, 8))[:1]
+        value = (
+            self.known[rv][:1]
+            if rv in self.known
+            else family.natural_draws(theta, min(self.rows, 8))[:1]
+        )
         size = max([value.size, *(a[0].size for a in theta if len(a) > 1), 1])
         wide = value.size >= 1000 and getattr(rv.owner.op, "ndim_supp", 0) == 0
-        count = min(self.rows, max(TRIAL_ELEMENTS // max(value.size, 1), FEWEST_WIDE if wide else FEWEST))
+        count = min(
+            self.rows, max(TRIAL_ELEMENTS // max(value.size, 1), FEWEST_WIDE if wide else FEWEST)
+        )
         for rows in split(np.arange(count), BLOCK_ELEMENTS // size):
-            trial = Trial(family, self._parent_values(rv, rows), len(rows), self.rng, outcome)
-            trial.run(self._parent_values(rv, rows + self.rows // 2))
+            trial = Trial(family, self._parent_values(rv, rows), len(rows), outcome)
+            if trial.valid.any():
+                try_in_value(trial, self.rng)
+                try_in_parameters(trial, self._parent_values(rv, rows + self.rows // 2), self.rng)
         return outcome
 
     def masses(self, rv: Variable) -> Masses | None:
         """The mass of the first element's density at a few draws, if it is scalar and small."""
         family = self.family(rv)
-        value = self.known[rv][:1] if rv in self.model.observed_RVs else self._blank[self.graphs.rvs.index(rv)]
-        draws = [family.parameters_at(self._parent_values(rv, np.array([row]))) for row in range(QUADRATURE_DRAWS)]
+        value = (
+            self.known[rv][:1]
+            if rv in self.model.observed_RVs
+            else self._blank[self.graphs.rvs.index(rv)]
+        )
+        draws = [
+            family.parameters_at(self._parent_values(rv, np.array([row])))
+            for row in range(QUADRATURE_DRAWS)
+        ]
         if not 0 < value.size <= QUADRATURE_SIZE or family.logp(value, draws[0]).size != value.size:
             return None
 
@@ -143,7 +185,9 @@ class Forward:
 
         def mass(theta: list[Array]) -> tuple[float, float]:
             def logp(x: Array) -> Array:
-                values = np.broadcast_to(x.reshape(-1, *[1] * (value.ndim - 1)), (len(x), *value.shape[1:]))
+                values = np.broadcast_to(
+                    x.reshape(-1, *[1] * (value.ndim - 1)), (len(x), *value.shape[1:])
+                )
                 return family.logp(values, theta).reshape(len(x), -1)[:, 0]
 
             # Whole-numbered data may be counts with a float dtype, so they may be summed too.
@@ -154,7 +198,12 @@ class Forward:
         settings, names = list(draws), []
         for move in moves_of(family):
             if move.parents:
-                settings.append([b if k in move.parameters else a for k, (a, b) in enumerate(zip(*draws[:2], strict=True))])
+                settings.append(
+                    [
+                        b if k in move.parameters else a
+                        for k, (a, b) in enumerate(zip(*draws[:2], strict=True))
+                    ]
+                )
                 names.append(", ".join(move.parents))
         values, errors = np.array([mass(theta) for theta in settings]).T
         return Masses(values, errors, names)
@@ -163,7 +212,10 @@ class Forward:
         """The name of each variable whose transform is wrong, and how."""
         if not any(self.graphs.transforms):
             return
-        naturals = [np.broadcast_to(a, (min(self.rows, DRAWS), *a.shape[1:])) for a in self._naturals(slice(DRAWS))]
+        naturals = [
+            np.broadcast_to(a, (min(self.rows, DRAWS), *a.shape[1:]))
+            for a in self._naturals(slice(DRAWS))
+        ]
         density = Density(self.graphs, naturals)
         x = density.unconstrain(naturals)
         for v, rv in zip(density.free, self.graphs.rvs, strict=True):

@@ -6,9 +6,9 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import Mode
-from pytensor.graph.replace import clone_replace
 from pytensor.graph import Apply, Variable
 from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
@@ -63,7 +63,9 @@ def _scans_in(outputs: Sequence[Variable]) -> list[Scan]:
 class Generator:
     """Draws from ``graph`` given batched ``inputs``, leaving the graph's own seeds alone."""
 
-    def __init__(self, inputs: Sequence[Variable], graph: Variable, rng: np.random.Generator) -> None:
+    def __init__(
+        self, inputs: Sequence[Variable], graph: Variable, rng: np.random.Generator
+    ) -> None:
         self._rng = rng
         seeds = [v for v in ancestors([graph]) if isinstance(v.type, RandomType) and not v.owner]
         self._seeds, self._compiled = len(seeds), any(op.info.as_while for op in _scans_in([graph]))
@@ -71,14 +73,18 @@ class Generator:
             # Rejection sampling takes a different number of steps in every row.
             fresh = {seed: pytensor.shared(rng.spawn(1)[0]) for seed in seeds}
             options = {"mode": Mode("py", "fast_compile"), "random_seed": False}
-            program: Program = Compiled([*inputs, pt.scalar()], [clone_replace(graph, fresh)], options)
+            program: Program = Compiled(
+                [*inputs, pt.scalar()], [clone_replace(graph, fresh)], options
+            )
         else:
             program = Program([*inputs, *seeds], [graph])
         self._run = program.bind()
 
     def __call__(self, inputs: Sequence[Array], rows: int) -> Array:
         """``rows`` independent draws, as floats."""
-        seeds = [np.zeros(rows)] if self._compiled else [batched(self._rng).repeat(rows)] * self._seeds
+        seeds = (
+            [np.zeros(rows)] if self._compiled else [batched(self._rng).repeat(rows)] * self._seeds
+        )
         draws = self._run(*inputs, *seeds)[0]
         draws = np.broadcast_to(draws, (rows, *draws.shape[1:]))
         return np.where(draws == NO_DRAW, np.nan, draws)

@@ -25,7 +25,9 @@ def uses(graph: Variable, op: type) -> bool:
 
 def simplified(graphs: Sequence[Variable]) -> list[Variable]:
     """The graphs with PyTensor's algebraic rewrites, on which their numerical stability rests."""
-    return rewrite_graph(list(graphs), include=("canonicalize", "stabilize", "specialize"), clone=True)
+    return rewrite_graph(
+        list(graphs), include=("canonicalize", "stabilize", "specialize"), clone=True
+    )
 
 
 def gradients(cost: Variable, inputs: Sequence[Variable]) -> list[Variable | None]:

@@ -5,6 +5,7 @@ Axis 0 of every array counts draws, and has length one where all draws share the
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -305,9 +306,7 @@ def _scan(op: Scan, node: Apply) -> Kernel | None:
     def kernel(steps: Array, *values: Array) -> list[Array] | None:
         if len(steps) > 1 or steps[0] == 0:
             return None
-        sequences, buffers, carried, lengths = (
-            values[a:b] for a, b in zip(cuts, cuts[1:], strict=False)
-        )
+        sequences, buffers, carried, lengths = (values[a:b] for a, b in pairwise(cuts))
         step = body.bind(*values[cuts[-1] :])
         rows = [list(b.swapaxes(0, 1)) for b in buffers] + [[None] * int(n[0]) for n in lengths]
         for t in range(steps[0]):

@@ -36,7 +36,7 @@ def _model_data(graphs: Graphs) -> Iterator[tuple[str, str, Array]]:
 def _differs(trace: Trace, model: pm.Model, group: str, name: str, value: Array) -> bool:
     if group not in trace.tree.children or name not in trace.tree[group].data_vars:
         return False
-    stored = trace.tree[group][name]
+    stored = trace.tree[group].to_dataset()[name]
     if stored.size != np.size(value):
         return True
     try:

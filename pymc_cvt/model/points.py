@@ -73,7 +73,10 @@ class Points:
         self.pilot = np.empty_like(x)
         self.order, self.copied = self._first_pass()
         ordered, tail = np.sort(self.pilot, axis=0), len(x) // 12
-        self.centre, spread = ordered[len(x) // 2].copy(), (ordered[-1 - tail] - ordered[tail]) / 2.8
+        self.centre, spread = (
+            ordered[len(x) // 2].copy(),
+            (ordered[-1 - tail] - ordered[tail]) / 2.8,
+        )
         self.spread = np.where(spread > 0, spread, 1e-3 * (1 + np.abs(self.centre)))
 
     def _first_pass(self) -> tuple[Array, bool]:
@@ -153,8 +156,12 @@ class Points:
                 continue
             naturals[v.index] = y = np.where(absent, typical, naturals[v.index])
             absent = absent.reshape(len(y), -1)
-            missing = ~np.isfinite(part) & (absent if y.shape[1:] == v.shape else absent.any(1)[:, None])
-            for nudge in (0, *NUDGES[2 * crude :]) if v.forward else ():
+            missing = ~np.isfinite(part) & (
+                absent if y.shape[1:] == v.shape else absent.any(1)[:, None]
+            )
+            for nudge in (0, *NUDGES[2 * crude :]):
+                if v.forward is None:
+                    break
                 retry = v.forward(y + nudge * (typical - y), *naturals)[0].reshape(len(y), -1)
                 mended = ~np.isfinite(part) & np.isfinite(retry)
                 flaws[EDGE, v.part] += (mended & ~missing).sum(0) * (nudge > 0)

@@ -32,7 +32,7 @@ class SelectionError(ValueError):
 
 
 def choose(
-    trace: Trace, graphs: Graphs, var_names: Any, filter_vars: str | None, coords: Mapping | None
+    trace: Trace, graphs: Graphs, var_names: Any, filter_vars: Any, coords: Mapping | None
 ) -> tuple[dict[str, xr.DataArray], set[str]]:
     """The chosen variables and the names of those that count toward the verdict.
 
@@ -41,7 +41,7 @@ def choose(
     model = graphs.model
     free, derived = [rv.name for rv in graphs.rvs], [v.name for v in model.deterministics]
     trace.require(free)
-    known = [name for name in trace.posterior if name in {*free, *derived}]
+    known = [str(name) for name in trace.posterior if name in {*free, *derived}]
     if var_names is None:
         small = sorted(set(known) - set(free), key=lambda name: (trace.posterior[name].size, name))
         sizes = np.cumsum([trace.posterior[name].size / trace.size for name in small])
@@ -49,7 +49,12 @@ def choose(
         names, voting = [name for name in known if name in {*free, *small}], set(free)
     else:
         try:
-            names = internals.select_names(var_names, trace.posterior[known], filter_vars)
+            names = [
+                *map(
+                    str,
+                    internals.select_names(var_names, trace.posterior[known], filter_vars) or (),
+                )
+            ]
         except KeyError:
             names = []
         # Leaving some variables out is no request to add the Deterministics.
@@ -66,14 +71,15 @@ def choose(
     for dim, labels in (coords or {}).items():
         if not any(dim in variable.dims for variable in chosen.values()):
             raise SelectionError(
-                f"coords names {dim!r}, which no chosen variable has as a dimension. To choose chains or draws, slice the trace."
+                f"coords names {dim!r}, which no chosen variable has as a dimension. "
+                "To choose chains or draws, slice the trace."
             )
         try:
             labels = labels if isinstance(labels, slice) else np.atleast_1d(labels)
             chosen = {n: v.sel({dim: labels}) if dim in v.dims else v for n, v in chosen.items()}
         except KeyError:
             raise SelectionError(
-                f"coords asks for {labels}, which {dim!r} does not have. Check its labels in the trace."
+                f"coords asks for {labels}, which {dim!r} lacks. Check its labels in the trace."
             ) from None
     if not any(chosen[name].size for name in voting):
         raise SelectionError("The selection is empty. Check var_names and coords.")

@@ -90,7 +90,7 @@ def aligned(
     if shape is not None and stored.shape[len(lead) :] != tuple(shape):
         raise ValueError(
             f"{name} has shape {stored.shape[len(lead) :]} in the trace but {tuple(shape)} in the "
-            "model. Pass the whole trace, with the model and data that made it; select with `coords`."
+            "model. Pass the whole trace, with the model that made it, and select with `coords`."
         )
     for dim, own in zip(order, named, strict=False):
         labels = model.coords.get(own)
@@ -99,7 +99,7 @@ def aligned(
             at = _positions(stored.get_index(dim), labels, f"{name}'s dimension {dim}")
             stored = stored if at is None else stored.isel({dim: at})
         if labels is not None and (dim not in stored.indexes or own not in stored.dims):
-            stored = stored.drop_vars(dim, errors="ignore").rename({dim: own})
+            stored = stored.drop_vars([dim], errors="ignore").rename({dim: own})
             stored = stored.assign_coords({own: pd.Index(list(labels), tupleize_cols=False)})
     return stored
 
@@ -107,11 +107,12 @@ def aligned(
 def read_rows(stored: xr.Variable, rows: Array) -> Any:
     """The values at draw numbers counted through the chains. Dask arrays stay lazy."""
     chain, draw = np.divmod(rows, stored.shape[1])
-    pieces, order = [], np.empty(len(rows), int)
+    pieces: list[Any] = []
+    order = np.empty(len(rows), int)
     for number in np.unique(chain):
         here = chain == number
         wanted, back = np.unique(draw[here], return_inverse=True)
-        order[here] = back + sum(map(len, pieces))
+        order[here] = back + sum(len(piece) for piece in pieces)
         together = wanted[-1] - wanted[0] + 1 == len(wanted)
         pieces.append(stored[number, slice(wanted[0], wanted[-1] + 1) if together else wanted].data)
     values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
@@ -131,8 +132,8 @@ class Trace:
         """Raise unless all these free variables are stored."""
         if missing := [name for name in free if name not in self.posterior]:
             raise ValueError(
-                f"The trace has no draws of {listed(missing)}. The score needs every free variable: "
-                "sample without `var_names`, and check that this is the model that made the trace."
+                f"The trace has no draws of {listed(missing)}. The score needs every free "
+                "variable: sample without `var_names`, and pass the model that made the trace."
             )
 
     def variable(self, model: pm.Model, name: str, shape: Sequence[int] | None) -> xr.DataArray:

@@ -14,7 +14,7 @@ STEP = 1e-5
 
 
 def elementwise(function: Callable[[Array], Array], x: Array, step: Array) -> bool:
-    """Whether each element of ``function`` of a flat vector depends on the same one of ``x`` only."""
+    """Whether each element of ``function(x)`` depends on the same element of ``x`` only."""
     place = np.arange(x.size)
     masks = np.array(
         [place < 0, place % 2 == 0, place % 2 == 1, place < x.size / 2, place >= x.size / 2]
@@ -72,5 +72,5 @@ def transform_fault(density: Density, v: Free, x: Array, naturals: Sequence[Arra
     error = claimed.reshape(len(u), -1).sum(1) - found
     error = error[np.isfinite(error)]
     if len(error) > 2 and np.ptp(error) > 1e-3:
-        return f"its transform's log-Jacobian is wrong, by an amount that varies by {np.ptp(error):.2g} over the draws"
+        return f"its transform's log-Jacobian is wrong (its error varies by {np.ptp(error):.2g})"
     return None

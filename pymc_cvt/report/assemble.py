@@ -58,7 +58,7 @@ def _detail(evidence: Evidence, legend: Legend) -> xr.Dataset:
     columns = columns[(legend.row[columns] >= 0) & legend.selected[columns]][:CLOSE_UPS]
     rows = legend.row[columns]
     fields = close_up(evidence, columns, legend.sign[rows])
-    return xr.Dataset(fields, {"label": legend.labels[rows].astype(str)})
+    return xr.Dataset(fields, {"label": legend.labels[rows].astype(str), "chain": legend.chains})
 
 
 def assemble(
@@ -89,7 +89,8 @@ def assemble(
         if not findings:
             notes.insert(0, resolution(evidence, legend))
     verdict, pvalue, findings = decide(findings, pvalue, alpha)
-    scope = f"{counted(len(table), 'scalar')}, {counted(shape[0], 'chain')} of {counted(shape[1], 'draw')}"
+    sample = f"{counted(shape[0], 'chain')} of {counted(shape[1], 'draw')}"
+    scope = f"{counted(len(table), 'scalar')}, {sample}"
     return CVTResult(
         verdict,
         pvalue,

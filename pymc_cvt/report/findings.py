@@ -31,6 +31,11 @@ _MEANING = {
 _MIRROR = dict(zip(marginals.NAMES[len(marginals.BROAD) :], marginals.NAMES[::-1], strict=False))
 
 
+def untested(variable: str, reason: str, who: str = "") -> Finding:
+    """The finding that a variable, or the part of it called ``who``, was not tested."""
+    return Finding(variable, "untested", f"{who or variable}: not tested, because {reason}.")
+
+
 def _about(value: float) -> str:
     return f"{float(f'{value:.2g}'):,g}"
 
@@ -104,7 +109,7 @@ def _dependence(flag: Any, evidence: Evidence, legend: Legend) -> Finding:
     if flag.identity == "hub":
         message = f"{name}: its dependence on the other variables is wrong"
     elif flag.identity == "curved pair":
-        message = f"{name} and {legend.name(flag.other)}: a curved dependence between them is missing or wrong"
+        message = f"{name} and {legend.name(flag.other)}: their curved dependence is wrong"
     else:
         first, second = sorted([flag.column, flag.other])
         direction = legend.direction(first) * legend.direction(second)
@@ -161,9 +166,8 @@ def draw_faults(evidence: Evidence, legend: Legend, alpha: float) -> list[Findin
     if chains["chain"].nunique() == 1 or not findings:
         findings += _chain(chains, evidence, legend)
     pairs = flags[flags["other"] != NONE]
-    if findings:
-        shifted = own["column"][own["family"] == "location"]
-        pairs = pairs[~pairs["column"].isin(shifted) & ~pairs["other"].isin(shifted)]
+    shifts = own["statistic"][own["family"] == "location"].abs()
+    pairs = pairs[pairs["statistic"].abs() > shifts.to_numpy().max(initial=0)]
     pairs = pairs[~pd.DataFrame(np.sort(pairs[["column", "other"]])).duplicated().to_numpy()]
     findings += [_dependence(flag, evidence, legend) for flag in pairs.head(3).itertuples()]
     first = next(flags.itertuples())
@@ -194,7 +198,7 @@ def poor_chains(evidence: Evidence, legend: Legend) -> list[Finding]:
     if (rhat := mixing.rhat[split]) > WORST_RHAT and scored.order.shape[1] >= 50:
         advice = "Tune for longer or reparameterise."
         faults.append(
-            (split, f"the chains disagree (R-hat {rhat:.3g}, above {WORST_RHAT}). {advice}")
+            (split, f"the chains disagree (R-hat {rhat:.3f}, above {WORST_RHAT}). {advice}")
         )
     if (ess := mixing.ess[slowest]) < ENOUGH_DRAWS:
         size = f"about {ess:.0f}, under {ENOUGH_DRAWS}"

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -19,21 +20,29 @@ _THREAD_NAME = "pymc_cvt"
 _thread_pools = cache(ThreadpoolController)
 
 
+@contextmanager
+def numerics() -> Iterator[None]:
+    """The setting for our array work; also a decorator.
+
+    Floating-point warnings are off, as callers look for non-finite values themselves. BLAS keeps
+    to one thread: our matrices are small, and on a busy machine its idle threads stall the rest.
+    """
+    with np.errstate(all="ignore"), _thread_pools().limit(limits=1):
+        yield
+
+
 def split(rows: Array, size: float) -> list[Array]:
     """Cut ``rows`` into near-equal runs of at most ``size``, and at least one."""
     return np.array_split(rows, max(1, -(-len(rows) // max(1, int(size)))))
 
 
 def in_parallel[T, R](work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """Yield ``work(item)`` in order, holding only a few results at a time.
-
-    Floating-point warnings are off: callers look for non-finite values themselves.
-    """
+    """Yield ``work(item)`` in order, holding only a few results at a time."""
     quiet = np.errstate(all="ignore")(work)
     if len(items) < 2 or threading.current_thread().name.startswith(_THREAD_NAME):
         yield from map(quiet, items)
         return
-    with _thread_pools().limit(limits=1), ThreadPoolExecutor(WORKERS, _THREAD_NAME) as pool:
+    with numerics(), ThreadPoolExecutor(WORKERS, _THREAD_NAME) as pool:
         running: deque[Future[R]] = deque()
         for item in items:
             running.append(pool.submit(quiet, item))

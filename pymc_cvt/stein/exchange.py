@@ -10,8 +10,9 @@ Arrays are shaped (draw, unit, element): a draw of the parameters, then the part
 have a density term each, then the elements of such a part.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy import special
@@ -19,16 +20,12 @@ from scipy import special
 from pymc_cvt.stein.blocks import Array
 from pymc_cvt.stein.inference import Mean, assess, batch_counts, degrees_of_freedom
 
-# Draws that place the fields, that test the value, and that test each side of a parameter move.
-PILOTS, REPEATS, PAIRS = 4, 8, 4
 # Terms are kept apart for this many groups of elements.
 GROUPS = 64
 # Below this many draws of the parameters, groups of units count as draws too.
 FEW_DRAWS = 100
 # A move across a wall is rare if it is short. The variance of a few such events is always allowed.
 UNSEEN_EVENTS = 2
-
-type LogDensity = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -47,15 +44,24 @@ class Flow:
     def __add__(self, other: "Flow") -> "Flow":
         return Flow(self.term + other.term, self.unseen + other.unseen)
 
-    def times(self, factor: Array) -> "Flow":
+    def times(self, factor: Array | float) -> "Flow":
         """The flow of the field times something that the move does not change."""
         return Flow(self.term * factor, self.unseen * factor**2)
 
     def grouped(self) -> "Flow":
         """Sums over groups of neighbouring elements, shaped (draw, group)."""
         flat = [a.reshape(len(a), -1) for a in (self.term, self.unseen)]
-        starts = np.arange(min(GROUPS, flat[0].shape[1])) * flat[0].shape[1] // min(GROUPS, flat[0].shape[1])
+        starts = (
+            np.arange(min(GROUPS, flat[0].shape[1]))
+            * flat[0].shape[1]
+            // min(GROUPS, flat[0].shape[1])
+        )
         return Flow(*(np.add.reduceat(a, starts, axis=1, dtype=float) for a in flat))
+
+
+def total(parts: Iterable[dict[str, Flow]]) -> dict[str, Flow]:
+    """Add flows by name."""
+    return reduce(lambda sums, more: {name: sums[name] + more[name] for name in sums}, parts)
 
 
 def judge(flow: Flow, independent: bool) -> tuple[Mean, Mean | None]:
@@ -83,7 +89,12 @@ def _fields(z: Array) -> dict[str, Array]:
     """Bounded fields whose terms are about uncorrelated for Gaussian draws."""
     u = np.clip(z, -2.5, 2.5).astype(np.float32)
     square = u * u
-    return {"location": np.ones_like(u), "scale": u, "skew": square - 1, "tails": u * (square - 2.7)}
+    return {
+        "location": np.ones_like(u),
+        "scale": u,
+        "skew": square - 1,
+        "tails": u * (square - 2.7),
+    }
 
 
 @dataclass(frozen=True)
@@ -95,7 +106,7 @@ class Frame:
 
     @classmethod
     def of(cls, pilots: Array, whole: bool) -> "Frame":
-        """``pilots`` has a leading axis of repeats; ``whole`` numbers get a scale of at least 1/2."""
+        """``pilots`` has a leading axis of repeats. ``whole`` numbers get a scale of at least ½."""
         ordered = np.sort(pilots, axis=0)
         scale = (ordered[-1] - ordered[0]) / 2
         return cls(ordered[1:-1].mean(0), np.maximum(scale, 0.5 if whole else 0))
@@ -105,7 +116,9 @@ class Frame:
         return np.nan_to_num((values - self.centre) / self.scale, nan=0, posinf=0, neginf=0)
 
 
-def value_flows(z: Array, step: Array, up: Array, down: Array, shape: tuple[int, ...]) -> Iterator[tuple[str, Flow]]:
+def value_flows(
+    z: Array, step: Array, up: Array, down: Array, shape: tuple[int, ...]
+) -> dict[str, Flow]:
     """Flows of the fields as the standardised values ``z`` move by ``±step``.
 
     The weights ``up`` and ``down`` belong to units that move as a whole, or to single elements.
@@ -116,30 +129,34 @@ def value_flows(z: Array, step: Array, up: Array, down: Array, shape: tuple[int,
     if up.shape == z.shape:
         toward = np.sign(toward)
     flows = {n: Flow.of(up, above[n] * toward) + Flow.of(down, -below[n] * toward) for n in above}
-    yield from flows.items()
 
     # A neighbour in the same unit moves too, and must be seen halfway along its step.
     place = np.arange(z[0].size).reshape(shape)
     moves_with = place.ravel() // (z.shape[2] // up.shape[2])
-    still, ahead, behind = (a.reshape(len(z), -1) for a in (_fields(z)["scale"], above["scale"], below["scale"]))
+    still, ahead, behind = (
+        a.reshape(len(z), -1) for a in (_fields(z)["scale"], above["scale"], below["scale"])
+    )
     pairs = []
     for axis in np.flatnonzero(np.array(shape) > 1):
         other = np.roll(place, 1, axis).ravel()
         together = moves_with[other] == moves_with
-        first, second = (np.where(together, a[:, other], still[:, other]).reshape(z.shape) for a in (ahead, behind))
+        first, second = (
+            np.where(together, a[:, other], still[:, other]).reshape(z.shape)
+            for a in (ahead, behind)
+        )
         pairs.append(Flow.of(up, first * toward) + Flow.of(down, -second * toward))
     if pairs:
-        yield "dependence", sum(pairs[1:], pairs[0])
+        flows["dependence"] = sum(pairs[1:], pairs[0])
+    return flows
 
 
-def balance(ratio: Array, share: Array) -> Flow:
+def balance(ratio: Array) -> Flow:
     """The flow of the log density itself, which sees any error of spread in any dimension."""
-    return Flow.of(share, np.nan_to_num(np.tanh(ratio / 2)))
+    return Flow.of(weight(ratio), np.nan_to_num(np.tanh(ratio / 2)))
 
 
-def parameter_flows(z: Array, share: Array, way: int) -> Iterator[tuple[str, Flow]]:
+def parameter_flows(z: Array, share: Array, way: int) -> dict[str, Flow]:
     """Flows of the fields from one setting of the parameters to the other (``way`` is ±1)."""
     fields = _fields(z)
-    yield "mass", Flow.of(share, np.full_like(share, way))
-    for name, field in (("mean", "scale"), ("spread", "skew")):
-        yield name, Flow.of(share, way * fields[field].mean(2, keepdims=True))
+    names = {"mass": "location", "mean": "scale", "spread": "skew"}
+    return {n: Flow.of(share, way * fields[f].mean(2, keepdims=True)) for n, f in names.items()}

@@ -65,8 +65,8 @@ def assess(
     The chains are laid end to end, and the long-run variance is the mean square of the ``dof``
     slowest cosine coefficients. Two corrections keep the far tail of Student's t honest. Hall's
     transformation removes skewness, moved toward the unfavourable side by half its size and two
-    standard errors, because a sample that misses a tail also misses its skewness. Excess kurtosis lowers the
-    degrees of freedom, by Satterthwaite's rule.
+    standard errors, because a sample that misses a tail also misses its skewness. Excess
+    kurtosis lowers the degrees of freedom, by Satterthwaite's rule.
 
     Parameters
     ----------

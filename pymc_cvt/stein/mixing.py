@@ -19,7 +19,8 @@ class Mixing:
     Attributes
     ----------
     ess, rhat, sd : ndarray, shape (column,)
-        Effective sample size (the spread needs half as many), split R-hat, and the sd in standardised units.
+        Effective sample size (the spread needs half as many), split R-hat, and the sd in
+        standardised units.
     time : float
         The longest autocorrelation time of any column.
     time_without : ndarray, shape (chain,)

@@ -39,7 +39,9 @@ def log_mass(logp: Callable[[Array], Array], near: float, whole: bool) -> tuple[
             break
         worst = np.argsort(-error)[:SPLITS]
         a, b = low[worst], high[worst]
-        quarters = density(np.concatenate([0.75 * a + 0.25 * b, 0.25 * a + 0.75 * b])).reshape(2, -1)
+        quarters = density(np.concatenate([0.75 * a + 0.25 * b, 0.25 * a + 0.75 * b])).reshape(
+            2, -1
+        )
         low, high = np.append(low, (a + b) / 2), np.append(high, b)
         values = np.hstack([values, [values[1, worst], quarters[1], values[2, worst]]])
         high[worst], values[2, worst], values[1, worst] = (a + b) / 2, values[1, worst], quarters[0]

@@ -138,6 +138,27 @@ class Tally:
     joint: Array
 
 
+def _learn(
+    scored: Scored, halves: list[Array], combinations: sparse.csr_array, joint: Array
+) -> tuple[Standard, list[Fields]]:
+    """The common scale, and each fold's fields."""
+    (chains, draws), width = scored.order.shape, sum(combinations.shape)
+    # Where the folds meet within a chain, a gap keeps each pilot independent of the other fold.
+    gap, size = chains % 2 * draws // 40, int(np.clip(PILOT_ELEMENTS // width, 200, 2000))
+    pools = halves[1][gap:], halves[0][: len(halves[0]) - gap]
+    rows = [scored.order.ravel()[pool[spread_out(len(pool), size)]] for pool in pools]
+    pilots: list[tuple[Array, ...]] = list(in_parallel(scored.read, rows))
+    standard = Standard.fit(scored, np.concatenate([p[0][:: 1 + len(p[0]) // 500] for p in pilots]))
+    for fold in range(2):
+        pilots[fold] = standard(pilots[fold][0], pilots[fold][1], rows[fold])
+
+    extra = combinations * standard.scale
+    extra = (extra / np.sqrt((extra * extra).sum(1))[:, None]).tocsr().astype(np.float32)
+    # Very wide pilots take turns, to save memory.
+    each = in_parallel if size * width <= PILOT_ELEMENTS else map
+    return standard, list(each(lambda p: Fields(standard, p[0], p[1], extra, joint), pilots))
+
+
 @np.errstate(all="ignore")
 def tally(
     scored: Scored, selected: Array, combinations: sparse.csr_array, progress: Progress = silently
@@ -145,30 +166,15 @@ def tally(
     """Sum all terms. Coordinates that turn out not to be finite are made unusable."""
     dim, steps, order = scored.usable.size, scored.steps, scored.order.ravel()
     width = dim + combinations.shape[0]
-    counts = batch_counts(*scored.order.shape, BATCHES if width <= 2000 else BATCHES // 2)
+    chains, draws = scored.order.shape
+    counts = batch_counts(chains, draws, BATCHES if width <= 2000 else BATCHES // 2)
     batch_of = np.repeat(np.arange(counts.size), counts.ravel())
     folds = slice(0, counts.size // 2), slice(counts.size // 2, counts.size)
     halves = np.split(np.arange(order.size), [counts.ravel()[folds[0]].sum()])
 
-    # Where the folds meet within a chain, a gap keeps each pilot independent of the other fold.
-    gap = len(counts) % 2 * scored.order.shape[1] // 40
-    size = int(np.clip(PILOT_ELEMENTS // width, 200, 2000))
-    pools = halves[1][gap:], halves[0][: len(halves[0]) - gap]
-    pilot_rows = [order[pool[spread_out(len(pool), size)]] for pool in pools]
-    pilots = list(in_parallel(scored.read, pilot_rows))
-    standard = Standard.fit(scored, np.concatenate([x[:: 1 + len(x) // 500] for x, _ in pilots]))
-
-    extra = combinations * standard.scale
-    extra = (extra / np.sqrt((extra * extra).sum(1))[:, None]).tocsr().astype(np.float32)
     joint = scored.usable & selected[:dim]
     joint[steps.index] &= np.minimum(steps.up.sum(0), steps.down.sum(0)) >= ENOUGH_MOVES
-
-    def learn(fold: int) -> Fields:
-        z, s, _ = standard(*pilots[fold], pilot_rows[fold])
-        return Fields(standard, z, s, extra, joint)
-
-    fields = list(in_parallel(learn, range(2)))
-    pilots.clear()
+    standard, fields = _learn(scored, halves, combinations, joint)
 
     def reduce(job: tuple[int, Array]) -> tuple[int, Array, Array, tuple[Array, Array, Array]]:
         fold, at = job
