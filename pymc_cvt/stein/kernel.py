@@ -11,6 +11,8 @@ from pymc_cvt.stein.blocks import Array, in_parallel
 
 # Square tiles of this side stay in a core's cache, and still make efficient matrix products.
 TILE = 320
+# Up to this many dimensions, products with single draws are much faster in column order.
+NARROW = 32
 # A squared distance below this share of a squared norm has lost half its digits in a product.
 CANCELLED = 1e-7
 
@@ -37,7 +39,7 @@ def _combine(base: Array, cross: Array, product: Array) -> Array:
 
 
 class SteinKernel:
-    """The kernel between the rows of ``x``. It takes over ``x``, and centres it.
+    """The kernel between the rows of ``x``.
 
     Attributes
     ----------
@@ -46,36 +48,30 @@ class SteinKernel:
     """
 
     def __init__(self, x: Array, score: Array) -> None:
-        x -= x.mean(0)
-        self.x, self.score = x, score
-        self.size, self.dim = x.shape
-        self._norm, self._inner = np.vecdot(x, x), np.vecdot(x, score)
-        self.diagonal = np.vecdot(score, score) + self.dim
-
-    def _finish(self, rows: slice, columns: slice, base: Array, cross: Array) -> Array:
-        """The kernel on a tile. Close pairs far from the centre are redone by differences."""
-        x, s = self.x, self.score
-        if CANCELLED * self._norm[rows].max() > 1:
-            close = base < CANCELLED * self._norm[rows, None]
-            for i in np.flatnonzero(close.any(1)):
-                j = np.flatnonzero(close[i])
-                gap = x[columns][j] - x[rows][i]
-                base[i, j] = 1 + np.vecdot(gap, gap)
-                cross[i, j] = self.dim - 3 + np.vecdot(gap, s[columns][j] - s[rows][i])
-        return _combine(base, cross, s[rows] @ s[columns].T)
+        self.size, self.dim = size, dim = x.shape
+        # Columns |x|², x, 1, s and x·s. Each part of the kernel is one product with a run of them.
+        self._table = table = np.ones((size, 2 * dim + 3), order="F" if dim <= NARROW else "C")
+        self._x, self._score = table[:, 1 : dim + 1], table[:, dim + 2 : -1]
+        np.subtract(x, x.mean(0), out=self._x)
+        self._score[:] = score
+        table[:, 0], table[:, -1] = np.vecdot(self._x, self._x), np.vecdot(self._x, score)
+        self.diagonal = np.vecdot(score, score) + dim
 
     def tile(self, rows: slice, columns: slice) -> Array:
         """The kernel between two runs of draws."""
-        x, s = self.x[rows], self.score[rows]
-        y, t = self.x[columns], self.score[columns]
-        base = (-2 * x) @ y.T
-        base += self._norm[rows, None] + 1
-        base += self._norm[columns]
-        cross = -s @ y.T
-        cross -= x @ t.T
-        cross += self._inner[rows, None] + (self.dim - 3)
-        cross += self._inner[columns]
-        return self._finish(rows, columns, base, cross)
+        x, s, dim = self._x[rows], self._score[rows], self.dim
+        ours, theirs = self._table[rows], self._table[columns].T
+        norm, one, inner = ours[:, :1], ours[:, dim + 1, None], ours[:, -1:]
+        base = np.concatenate([one, -2 * x, norm + 1], 1) @ theirs[: dim + 2]
+        cross = np.concatenate([-s, inner + (dim - 3), -x, one], 1) @ theirs[1:]
+        if CANCELLED * norm.max() > 1:  # Close pairs far from the centre are redone.
+            close = base < CANCELLED * norm
+            for i in np.flatnonzero(close.any(1)):
+                j = np.flatnonzero(close[i])
+                gap = self._x[columns][j] - x[i]
+                base[i, j] = 1 + np.vecdot(gap, gap)
+                cross[i, j] = dim - 3 + np.vecdot(gap, self._score[columns][j] - s[i])
+        return _combine(base, cross, s @ theirs[dim + 2 : -1])
 
     def block_sums(self, block: Array) -> Array:
         """The sum of the kernel over each pair of blocks. ``block`` numbers the draws, rising."""

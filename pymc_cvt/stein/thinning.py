@@ -6,7 +6,7 @@ be far too narrow or too wide. Anchors prevent that: series whose mean over the 
 
 import numpy as np
 
-from pymc_cvt.stein.blocks import Array
+from pymc_cvt.stein.blocks import Array, numerics
 from pymc_cvt.stein.inference import mean_of
 from pymc_cvt.stein.kernel import SteinKernel, standardise
 
@@ -27,14 +27,10 @@ def _choose(kernel: SteinKernel, count: int, anchors: Array) -> Array:
     return chosen
 
 
-def _by_column(*arrays: Array) -> list[Array]:
-    """Narrow arrays in column order, in which their products with a vector are much faster."""
-    return [np.asfortranarray(a) if a.shape[1] <= 2 * FEW else a for a in arrays]
-
-
+@numerics()
 def choose_plainly(x: Array, score: Array, count: int) -> Array:
     """Choose by the discrepancy alone."""
-    return _choose(SteinKernel(*_by_column(x, score)), count, x[:, :0])
+    return _choose(SteinKernel(x, score), count, x[:, :0])
 
 
 def _without_strays(x: Array, score: Array) -> Array:
@@ -55,14 +51,14 @@ def _anchors(z: Array, score: Array, weight: float) -> Array:
         anchors -= anchors.mean(0)
     size = np.sqrt(np.einsum("nk,nk->k", anchors, anchors) * anchors.shape[1] / len(z) / weight)
     anchors /= np.where(size > 0, size, 1)
-    return anchors
+    return anchors.astype(np.float32)  # Each step reads them all, and they need few digits.
 
 
-@np.errstate(all="ignore")
+@numerics()
 def choose_anchored(x: Array, score: Array, count: int) -> Array:
     """Choose among standardised draws, with anchors that weigh as much as the kernel."""
     kept = _without_strays(x, score)
-    z, score = _by_column(x[kept], score[kept])
+    z, score = np.asfortranarray(x[kept]), np.asfortranarray(score[kept])
     standardise(z, score)
     kernel = SteinKernel(z, score)
     anchors = _anchors(z, score, kernel.diagonal.mean())
