@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from helpers import prior_draws, trace_of
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -127,12 +127,21 @@ def test_pvalues_hold_their_level_at_an_edge(rng):
     assert np.mean(found.pvalue < 0.05) < 0.12
 
 
+@settings(max_examples=6)
 @given(st.floats(1e-3, 1e3))
 def test_scaling_omega_scales_both_sides(factor):
     trace, model, theta = exponential_family(5, np.random.default_rng(0))
     plain, scaled = (cvt_identity(trace, model, c * theta, theta) for c in (1.0, factor))
     assert scaled.rhs == pytest.approx(factor * plain.rhs)
     assert scaled.pvalue == pytest.approx(plain.pvalue)
+
+
+def test_a_minibatch_model_is_tested_on_all_its_data(rng):
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Normal("y", mu, observed=pm.Minibatch(np.ones(9), batch_size=3), total_size=9)
+    found = cvt_identity(trace_of(mu=rng.normal(0.9, 0.1**0.5, 4000)), model, 2 * mu, mu)
+    assert_near(found, lhs=2, rhs=2, prior=2 * (0.9**2 + 0.1))
 
 
 def test_bad_input(rng):

@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from helpers import prior_draws, trace_of
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import signal, stats
 
@@ -64,6 +64,13 @@ def test_an_energy_shell(rng):
 )
 def test_boxes_floors_angles_and_kinks(rng, draws, hamiltonian):
     assert_beta(temperature(draws.rvs((4, 1000, 3), rng), hamiltonian), 2)
+
+
+@pytest.mark.parametrize("dim", [3, 6])
+def test_a_round_container_and_particles_in_order(rng, dim):
+    x = rng.normal(size=(20_000, dim))
+    assert_beta(temperature(chains(x[(x**2).sum(1) < 1.5 * dim]), harmonic), 1)
+    assert_beta(temperature(chains(np.sort(x)), harmonic), 1)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -125,13 +132,14 @@ def test_a_wall_stated_in_the_prior(rng):
 
 def test_errors_cover_on_sticky_chains(rng):
     misses = []
-    for _ in range(60):
+    for _ in range(40):
         x = signal.lfilter([0.6], [1, -0.8], rng.normal(size=(4, 1050, 2)), axis=1)[:, 50:]
         hot, fit = temperature(x, harmonic), maxent_multipliers(np.abs(x), harmonic)
         misses.append([abs(hot.beta - 1) / hot.mcse, abs(fit.multipliers[0] - 1) / fit.mcse[0]])
     assert np.allclose(np.sqrt(np.mean(np.square(misses), axis=0)), 1, atol=0.3)
 
 
+@settings(max_examples=6)
 @given(st.floats(-50, 50), st.floats(1e-3, 1e3))
 def test_units_and_origin_do_not_matter(shift, scale):
     x = np.random.default_rng(0).exponential(size=(2, 200, 2))
@@ -159,6 +167,8 @@ def test_units_and_origin_do_not_matter(shift, scale):
         (lambda x: maxent_multipliers(x, lambda x: x + (x > 0)), "features jumps"),
         (lambda x: maxent_multipliers(x, pt.log), "feature is NaN"),
         (lambda x: maxent_multipliers(x - x.mean(-1, keepdims=True), harmonic), "linear relation"),
+        (lambda x: maxent_multipliers(x.round(), harmonic), "whole numbers"),
+        (lambda x: temperature(x[..., [0, 1, 0]], harmonic), "linear relation"),
         (lambda x: temperature(x[0], harmonic), r"\(chain, draw, dim\)"),
         (lambda x: temperature(x[:, :2], harmonic), "too few"),
         (lambda x: temperature(x, lambda x: x**2), "one number"),

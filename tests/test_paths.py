@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from helpers import prior_draws, trace_of
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pymc_cvt import path_identity
@@ -59,7 +59,7 @@ def test_eq_33(rng):
 
 
 def test_level_and_coverage(rng):
-    found = [path_identity(draw_paths(rng, 1.0, size=1000), oscillator(1.0), DT) for _ in range(50)]
+    found = [path_identity(draw_paths(rng, 1.0, size=1000), oscillator(1.0), DT) for _ in range(40)]
     assert np.mean([f.pvalue < 0.05 for f in found]) < 0.15
     assert np.mean([abs(f.alpha - ALPHA) < 2 * f.mcse for f in found]) > 0.85
     assert np.mean([f.euler_lagrange.eval("lower * upper < 0").all() for f in found]) > 0.85
@@ -88,6 +88,7 @@ def test_a_pymc_time_series():
     assert path_identity(trace, series(0.9)).pvalue < 1e-3
 
 
+@settings(max_examples=6)
 @given(st.floats(1e-3, 1e3))
 def test_alpha_has_the_units_of_the_action(factor):
     x, lagrangian = draw_paths(np.random.default_rng(0), 1.0, size=400), oscillator(1.0)

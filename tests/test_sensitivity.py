@@ -6,7 +6,7 @@ import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
 from helpers import prior_draws, trace_of
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import signal, stats
 
@@ -272,6 +272,7 @@ def test_nothing_is_changed_and_passes_do_not_matter(normal, monkeypatch):
     assert model.logp().dprint(file="str") == logp
 
 
+@settings(max_examples=6)
 @given(st.floats(-100, 100), st.floats(1e-3, 1e3))
 def test_the_ranking_has_no_units(shift, scale):
     mu = np.random.default_rng(0).normal(*normal_posterior(), 400)

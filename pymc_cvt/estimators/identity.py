@@ -167,7 +167,7 @@ def cvt_identity(trace: Any, model: Any, omega: Any, wrt: Any) -> Identity:
     """
     tree, model = resolve(trace, model)
     points = Points(Trace(tree), graphs_of(model), None)
-    chains, along = Chains(points.order), Slice(points, omega, wrt)
+    chains, along = Chains(points.order), Slice(points, model, omega, wrt)
     terms, field = _terms(along, points.naturals(np.arange(points.trace.size)))
     means = {k: chains.mean(t.sum(1, keepdims=True) if field else t) for k, t in terms.items()}
     columns = {name: mean.estimate for name, mean in means.items()}

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pymc_cvt.estimators.chains import finite, flattened
+from pymc_cvt.estimators.chains import finite, flattened, require_volume
 from pymc_cvt.model.calculus import Smooth, traced
 from pymc_cvt.report.text import listed
 from pymc_cvt.stein import linear, support
@@ -52,14 +52,6 @@ def _features(features: Any, x: Array) -> tuple[Smooth, list[str]]:
     if names and len(names) != count:
         raise ValueError(f"Named features must give one number each: {len(names)} gave {count}.")
     return function, names or [f"lambda[{j}]" for j in range(count)]
-
-
-def _require_volume(x: Array) -> None:
-    if (tied := linear.dependent((x - x[0])[:, None])).size:
-        raise ValueError(
-            f"The draws have no density: {listed([f'x[{i}]' for i in tied])} keep a fixed value "
-            "or a linear relation. Drop one such coordinate."
-        )
 
 
 def _fields(f: Smooth, x: Array, chords: support.Chords) -> tuple[Array, Array]:
@@ -106,7 +98,7 @@ def maxent_multipliers(
     array([ 2., -2.])
     """
     x, chains = flattened(draws, "draws")
-    _require_volume(x)
+    require_volume(x, np.ones(x.shape[1], bool))
     f, labels = _features(features, x)
     prior = traced((lambda _: 0.0) if log_prior is None else log_prior, "log_prior", x.shape[1:])
     finite(prior(x), "log_prior")

@@ -197,7 +197,7 @@ def path_identity(
     if not force.any():
         raise ValueError("The paths do not vary between their ends, or the action ignores them.")
     z = x - x.mean(0)
-    weight, slope = support.window(x, support.abrupt_edges(x, support.CERTAIN))
+    weight, slope = support.window(x, support.abrupt_edges(x))
     spread = (weight + slope * z).sum(1, keepdims=True)
     beta, influence = linear.solve(spread, (weight * z)[..., None], force[..., None])
 

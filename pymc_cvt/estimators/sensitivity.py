@@ -26,7 +26,7 @@ from pymc_cvt.stein.inference import BATCHES, batch_counts
 from pymc_cvt.stein.scored import spread_out
 
 # Batch sums may hold this many numbers. More take fewer batches, and then several passes.
-SUMS, FEWEST_BATCHES = 24_000_000, 64
+SUMS, FEWEST_BATCHES = 16_000_000, 64
 SHOWN = 10
 
 
@@ -70,15 +70,16 @@ class Sensitivity:
 
     @property
     def ranking(self) -> pd.DataFrame:
-        """The inputs, strongest first, each with the scalar that it ``moves`` most and how far."""
-        shift = self.shift.to_numpy()
-        cells = np.abs(shift).argmax(0), np.arange(shift.shape[1])
-        table = self.inputs.assign(
-            moves=self.derivative.index[cells[0]],
-            shift=shift[cells],
-            mcse=self.shift_mcse.to_numpy()[cells],
-        )
-        return table.sort_values("shift", key=np.abs, ascending=False, kind="stable")
+        """The inputs, strongest first, each with the scalar that it ``moves`` most and how far.
+
+        Both choices discount a shift by its noise, which would otherwise win among many scalars.
+        """
+        shift, mcse = self.shift.to_numpy(), self.shift_mcse.to_numpy()
+        sure = np.abs(shift) - np.sqrt(4 * np.log(len(shift))) * mcse
+        cells = sure.argmax(0), np.arange(shift.shape[1])
+        moves = self.derivative.index[cells[0]]
+        table = self.inputs.assign(moves=moves, shift=shift[cells], mcse=mcse[cells])
+        return table.iloc[np.argsort(-sure[cells], kind="stable")]
 
     def __repr__(self) -> str:
         lines = [
@@ -128,7 +129,7 @@ def _estimate(
     owner = np.repeat(np.arange(len(chosen)), [v.size for v in chosen.values()])
     element = np.concatenate([v.values.ravel() for v in chosen.values()])
     batches = int(np.clip(SUMS // (inputs * owner.size), FEWEST_BATCHES, BATCHES))
-    counts = batch_counts(*points.order.shape, batches)
+    counts = batch_counts(len(points.order), points.order.shape[1], batches)
     blocks = split(order, BLOCK_ELEMENTS // (points.density.dim + owner.size))
     some = spread_out(points.density.dim, 64)
     coordinates = np.vstack([points.read(rows)[:, some] for rows in blocks])

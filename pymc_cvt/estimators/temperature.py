@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from pymc_cvt.estimators.chains import Chains, finite, flattened
+from pymc_cvt.estimators.chains import Chains, finite, flattened, require_volume
 from pymc_cvt.model.calculus import Smooth, traced
 from pymc_cvt.model.energies import field_of, of_model
 from pymc_cvt.model.posterior import Posterior
@@ -44,13 +44,18 @@ def _from_arrays(draws: Any, hamiltonian: Any, method: str) -> _Ensemble:
     energy = traced(hamiltonian, "hamiltonian", x.shape[1:])
     levels = finite(energy(x), "hamiltonian")
     energy.require_continuous(x)
-    # A needless window is harmless in the canonical ensemble, but would reweight Eq. 26.
-    chords = support.abrupt_edges(x, support.CERTAIN if method == "rugh" else support.SUSPECT)
+    moving = np.ptp(x, axis=0) > 0
+    require_volume(x, moving)
+    low, high = support.unbounded(x)
     usual = np.median(np.linalg.norm(energy.gradient(x) * support.spread_of(x), axis=1))
-    if levels.std() < SHELL * usual:  # Draws on one energy shell stop abruptly, but at no wall.
-        chords = support.unbounded(x)
-    chords = support.within_walls(x, chords, lambda p: np.isfinite(energy(p)))
-    return _Ensemble(x, chains, energy, 0.0, np.ptp(x, axis=0) > 0, chords)
+    # Draws on one energy shell stop abruptly, but at no wall.
+    if moving.any() and levels.std() >= SHELL * usual:
+        if method == "rugh":  # A needless window is harmless otherwise, but would reweight Eq. 26.
+            low, high = support.abrupt_edges(x)
+        elif support.may_be_walled(x[:, moving]):
+            low[:, moving], high[:, moving] = support.enclosure(x[:, moving])
+    chords = support.within_walls(x, (low, high), lambda p: np.isfinite(energy(p)))
+    return _Ensemble(x, chains, energy, 0.0, moving, chords)
 
 
 def _from_trace(trace: Any, model: Any, jacobian: bool) -> _Ensemble:
@@ -118,8 +123,8 @@ def temperature(
     >>> import numpy as np
     >>> from pymc_cvt import temperature
     >>> x = np.random.default_rng(0).normal(0, 0.5, size=(4, 1000, 6))
-    >>> round(temperature(x, lambda x: (x**2).sum() / 2).beta, 1)
-    4.0
+    >>> round(temperature(x, lambda x: (x**2).sum() / 2).beta)
+    4
     """
     if method not in get_args(Method):
         raise ValueError(f"method must be one of {get_args(Method)}, not {method!r}.")

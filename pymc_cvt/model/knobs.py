@@ -97,7 +97,8 @@ def _names(op: Any, count: int) -> list[str]:
     core = getattr(op, "core_op", op)
     names = _arguments(internals.logp_of(core))
     if names[0] == "op" and len(names) > 2:
-        return [*names[2:], *(f"component{k}" for k in range(count))][:count]
+        rest = (inspect.getfullargspec(internals.logp_of(core)).varargs or "").removesuffix("s")
+        return [*names[2:], *(f"{rest}{k}" for k in range(count))][:count]
     if names[0] == "op":  # The density is derived, so only the constructor names the parameters.
         maker = getattr(getattr(pm, type(op).__name__, None), "dist", lambda: None)
         names = ["value", *_arguments(maker)]

@@ -34,14 +34,24 @@ def unbounded(x: Array) -> Chords:
     return np.full_like(x, -np.inf), np.full_like(x, np.inf)
 
 
-def abrupt_edges(x: Array, limit: float) -> Chords:
-    """The range of each coordinate where its draws stop abruptly, and infinity where they fade."""
-    ordered, k = np.sort(x, axis=0), int(np.sqrt(len(x)) / 2)
-    low, high = (
-        np.where(np.abs(s[k] - s[0]) <= limit * np.abs(s[4 * k] - s[0]), s[0], far)
-        for s, far in ((ordered, -np.inf), (ordered[::-1], np.inf))
-    )
+def _abrupt(values: Array, limit: float) -> Array:
+    """Whether the draws of each column stop abruptly at their least value."""
+    s, k = np.sort(values, axis=0), int(np.sqrt(len(values)) / 2)
+    return s[k] - s[0] <= limit * (s[4 * k] - s[0])
+
+
+def abrupt_edges(x: Array) -> Chords:
+    """The range of each coordinate where its draws clearly meet a wall, and else infinity."""
+    low = np.where(_abrupt(x, CERTAIN), x.min(0), -np.inf)
+    high = np.where(_abrupt(-x, CERTAIN), x.max(0), np.inf)
     return np.tile(low, (len(x), 1)), np.tile(high, (len(x), 1))
+
+
+def may_be_walled(x: Array) -> bool:
+    """Whether the draws might stop at one of the bounds that `enclosure` has in any dimension."""
+    slanted = np.column_stack([np.diff(x), x.sum(1)])
+    others = np.column_stack([slanted, -slanted, -(x**2).sum(1)])
+    return bool(_abrupt(np.hstack([x, -x]), SUSPECT).any() or _abrupt(others, CERTAIN).any())
 
 
 def _faces(z: Array) -> tuple[Array, Array]:
