@@ -145,6 +145,21 @@ def test_dependence_between_discrete_variables(rng):
     assert result.findings[0].message.startswith("a and b: their correlation is missing")
 
 
+def test_pairs_of_rare_events_raise_no_alarm(rng):
+    with pm.Model() as model:
+        pm.Bernoulli("z", 0.02, shape=30)
+    verdicts = [
+        cvt_check(trace_of(z=rng.random((4000, 30)) < 0.02), model).verdict for _ in range(15)
+    ]
+    assert verdicts.count("pass") >= 14
+
+
+def test_a_long_simplex(rng):
+    with pm.Model() as model:
+        pm.Dirichlet("x", np.ones(400))
+    assert check(model, x=rng.dirichlet(np.ones(400), 2000)).verdict == "pass"
+
+
 def test_very_many_discrete_elements_are_sampled_and_said_to_be(rng):
     with pm.Model() as model:
         pm.Bernoulli("z", 0.3, shape=2000)

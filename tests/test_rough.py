@@ -115,6 +115,14 @@ def test_what_cannot_be_tested_is_named_and_the_rest_is_tested(build, reason):
     assert check(model, **draws | {"other": draws["other"] + 0.2}).findings[0].variable == "other"
 
 
+def test_a_simulated_likelihood_is_not_judged(rng):
+    with pm.Model() as model:
+        pm.Simulator(
+            "y", lambda rng, a, size: rng.normal(a, 1, size), pm.Normal("a"), observed=TIME
+        )
+    assert "simulated" in check(model, a=rng.normal(size=400)).findings[0].message
+
+
 def test_a_point_mass_that_the_draws_miss_never_passes(rng):
     with pm.Model() as model:
         pm.Censored("x", pm.Normal.dist(), lower=0, upper=None)

@@ -29,7 +29,9 @@ def _draw(op: RandomVariable, node: Apply) -> Kernel:
     vectorised = op.ndim_supp == 0 and not any(op.ndims_params) and not hasattr(op, "_random_fn")
     dtype = np.dtype(float if op.dtype.startswith("float") else "int64")
 
-    def kernel(rngs: Array, size: Array, *params: Array) -> list[Array]:
+    def kernel(rngs: Array, size: Array, *params: Array) -> list[Array] | None:
+        if any(len(p) > len(rngs) for p in params):
+            return None
         rng, shape = rngs[0], None if size[0] is None else tuple(size[0])
         if vectorised:
             full = np.broadcast_shapes(*(p.shape[1:] for p in params)) if shape is None else shape

@@ -11,6 +11,7 @@ from pytensor.graph import Variable, rewrite_graph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RandomVariable
 
 from pymc_cvt.model import internals
 from pymc_cvt.model.evaluate import Compiled, evaluate
@@ -96,6 +97,11 @@ class Graphs:
         """The free variables on whose unconstrained values ``graph`` depends."""
         found = set(ancestors([graph]))
         return [k for k, value in enumerate(self.values) if value in found]
+
+    def simulated(self) -> set[int]:
+        """The free variables in terms that are themselves random, as a Simulator's is."""
+        random = [term for term in self.factors.values() if uses(term, RandomVariable)]
+        return {k for term in random for k in self.parents(term)}
 
     def has_point_mass(self, k: int) -> bool:
         """Whether the variable's prior or a potential singles out an exact value of it."""

@@ -73,11 +73,11 @@ class Points:
         self.pilot = np.empty_like(x)
         self.order, self.copied = self._first_pass()
         ordered, tail = np.sort(self.pilot, axis=0), len(x) // 12
-        self.centre, spread = (
-            ordered[len(x) // 2].copy(),
-            (ordered[-1 - tail] - ordered[tail]) / 2.8,
-        )
-        self.spread = np.where(spread > 0, spread, 1e-3 * (1 + np.abs(self.centre)))
+        median, spread = ordered[len(x) // 2], (ordered[-1 - tail] - ordered[tail]) / 2.8
+        self.spread = np.where(spread > 0, spread, 1e-3 * (1 + np.abs(median)))
+        # Means keep the sums of many coordinates typical, but not in heavy tails or for counts.
+        mean, whole = self.pilot.mean(0), density.mask([v for v in density.free if v.discrete])
+        self.centre = np.where(~whole & (np.abs(mean - median) < spread / 2), mean, median)
 
     def _first_pass(self) -> tuple[Array, bool]:
         """Fill in the attributes that take every draw, and find the draws that repeat."""

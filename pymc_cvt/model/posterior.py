@@ -63,6 +63,8 @@ class Posterior:
         self.pilot_score = self.read(points.pilot_rows)[1]
         sound = np.isfinite(self.logp[points.pilot_rows])
         self.probes = Probes(self.density, points.pilot[sound | ~sound.any()], points.spread, rng)
+        simulated = [self.density.free[k] for k in self.density.graphs.simulated()]
+        self.audit.skip(self.density.mask(simulated), "its likelihood is simulated, not computed")
         self.audit.flaws(self.pilot_score)
         self.audit.transforms(rng)
         self._step_where_broken(~np.isfinite(self.pilot_score.sum(0)))

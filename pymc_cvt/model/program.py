@@ -18,6 +18,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.type import RandomType
 
 from pymc_cvt.stein.blocks import Array
 
@@ -142,7 +143,8 @@ class Program:
 
 def _current(variable: Variable) -> Any:
     if isinstance(variable, SharedVariable):
-        return variable.get_value(borrow=True)
+        # Drawing advances a generator in place, so the model's own is copied.
+        return variable.get_value(borrow=not isinstance(variable.type, RandomType))
     if isinstance(variable, Constant):
         return variable.data
     raise ValueError(f"The graph depends on {variable}, which is not a variable of the model.")

@@ -7,7 +7,6 @@ from pymc_cvt.stein import marginals
 from pymc_cvt.stein.blocks import Array
 from pymc_cvt.stein.evidence import ROUNDING, Evidence
 from pymc_cvt.stein.inference import BATCHES, assess, batch_counts, degrees_of_freedom
-from pymc_cvt.stein.joint import append_combinations
 from pymc_cvt.stein.scored import spread_out
 
 SAMPLE_ELEMENTS, GRID = 1_000_000, 100
@@ -117,7 +116,7 @@ def close_up(evidence: Evidence, columns: Array, sign: Array) -> dict[str, tuple
     z, s, _ = tally.standard(*scored.read(rows), rows)
     halves = zip(tally.fields, np.array_split(s, 2), strict=True)
     marginal = np.vstack([f.ridges.marginal_scores(half)[:, columns] for f, half in halves]) * sign
-    z = append_combinations(z, tally.fields[0].combinations)[:, columns] * sign
+    z = tally.standard.columns(z)[:, columns] * sign
 
     curves = np.array([densities(*one) for one in zip(z.T, marginal.T, strict=True)])
     curves[np.isin(columns, scored.steps.index)] = np.nan

@@ -38,6 +38,7 @@ SHARES = {
 ROUNDING = 1e-8
 # A chain is tested by itself only if its own error has this many degrees of freedom.
 CHAIN_DOF = 8
+FEW_EVENTS = 10
 NONE = -1
 
 
@@ -186,10 +187,12 @@ class _Tests:
             if pairs == 0:
                 continue
             # Moving z_i by ε z_j changes the mean of s_i z_j by ε var(s_i).
-            slack = self.tolerance * np.maximum(
-                chosen.factor[chosen.i] ** -2.0, self.gain[chosen.i]
-            )
-            mean = assess(sums[:, :pairs], counts, dof, slack=slack, unseen=ROUNDING)
+            variance = chosen.factor[chosen.i] ** -2.0
+            slack = self.tolerance * np.maximum(variance, self.gain[chosen.i])
+            # A product of two rare events may never be seen. It gets the variance it would have.
+            time, expected = self.mixing.time, chosen.carriers * counts.sum()
+            unseen = variance * time * np.minimum(FEW_EVENTS * time / expected, 1) + ROUNDING
+            mean = assess(sums[:, :pairs], counts, dof, slack=slack, unseen=unseen)
             names = np.where(chosen.even, "curved pair", "pair")
             yield _rows("dependence", names, mean, chosen.i, chosen.j)
             if self.tolerance == 0:

@@ -134,6 +134,10 @@ class Dependence:
         self.i, self.j = group * size + i, group * size + j
         self.pair_factor = np.where(self.even, even_factor[self.j], odd_factor[self.j])
 
+        # The share of draws that carry each pair's term; 1/9 for two Gaussian factors.
+        features = np.where(self.even, even[:, self.j], odd[:, self.j])
+        self.carriers = 1 / ((unit[:, self.i] ** 4).mean(0) * (features**4).mean(0))
+
         steepness = np.divide(1, self.factor, out=np.zeros(dim), where=self.factor > 0)
         self.hubs = np.argsort(-steepness, kind="stable")[: min(HUBS, np.count_nonzero(steepness))]
         self.spokes = odd.T @ unit[:, self.hubs] / rows * odd_factor[:, None]

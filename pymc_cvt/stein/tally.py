@@ -43,14 +43,27 @@ class Standard:
     scored: Scored
     centre: Array
     scale: Array
+    # The combinations of the standardised coordinates, standardised in turn.
+    combinations: sparse.csr_array
+    offset: Array
 
     @classmethod
-    def fit(cls, scored: Scored, x: Array) -> "Standard":
+    def fit(cls, scored: Scored, x: Array, combinations: sparse.csr_array) -> "Standard":
         """Centre and scale by quantiles of the pilot draws ``x``."""
-        knots = marginals.quantiles(np.nan_to_num(x, nan=0, posinf=0, neginf=0))
+        x, dim = np.nan_to_num(x, copy=False, nan=0, posinf=0, neginf=0), x.shape[1]
+        knots = marginals.quantiles(append_combinations(x, combinations))
         scale = (knots[-2] - knots[1]) / (2 * special.ndtri(marginals.LEVELS[-2]))
         scale[scored.steps.index] = np.maximum(scale[scored.steps.index], scored.steps.size / 2)
-        return cls(scored, knots[2:4].mean(0), np.where(scale > 0, scale, 1))
+        centre, scale = knots[2:4].mean(0), np.where(scale > 0, scale, 1)
+        mixed = (combinations * scale[:dim] / scale[dim:, None]).tocsr().astype(np.float32)
+        offset = (combinations @ centre[:dim] - centre[dim:]) / scale[dim:]
+        return cls(scored, centre[:dim], scale[:dim], mixed, offset)
+
+    def columns(self, z: Array) -> Array:
+        """Standardised coordinates, followed by the combinations."""
+        z = append_combinations(z, self.combinations)
+        z[:, len(self.centre) :] += self.offset
+        return z
 
     def __call__(self, x: Array, s: Array, rows: Array) -> tuple[Array, Array, Array]:
         """Standardised draws and scores, and which usable coordinates were not finite."""
@@ -68,15 +81,13 @@ class Standard:
 class Fields:
     """Every field for one fold, learned from the standardised pilot of the other."""
 
-    def __init__(
-        self, standard: Standard, z: Array, s: Array, combinations: sparse.csr_array, joint: Array
-    ) -> None:
-        self.steps, self.combinations = standard.scored.steps, combinations
+    def __init__(self, standard: Standard, z: Array, s: Array, joint: Array) -> None:
+        self.standard, self.steps = standard, standard.scored.steps
         self.step = self.steps.size / standard.scale[self.steps.index]
         smooth = standard.scored.usable.copy()
         smooth[self.steps.index] = False
-        self.ridges = Ridges(z, s, smooth, combinations)
-        self.marginals = marginals.Marginals(append_combinations(z, combinations))
+        self.ridges = Ridges(z, s, smooth, standard.combinations)
+        self.marginals = marginals.Marginals(standard.columns(z))
         # What puts the coordinates' terms on one scale, when they are added up.
         noise = self.ridges.marginal_scores(s)[:, : z.shape[1]].std(0, dtype=float)
         width = np.ptp(self.marginals.knots[1:-1, : z.shape[1]], axis=0)
@@ -87,7 +98,7 @@ class Fields:
     def sums(self, z: Array, s: Array, rows: Array, batches: Array) -> tuple[Array, Array, Array]:
         """A block's share of `Tally.sums`, `Tally.dependence` and `Tally.unseen`."""
         dim, stepped = z.shape[1], self.steps.index
-        z = append_combinations(z, self.combinations)
+        z = self.standard.columns(z)
         sums = np.zeros((SQUARE + 1, len(batches), z.shape[1]), np.float32)
         sums[FIELDS] = self.marginals.sums(z, self.ridges.marginal_scores(s), batches)
         linear, slope = self.marginals.linear(z)
@@ -148,15 +159,15 @@ def _learn(
     pools = halves[1][gap:], halves[0][: len(halves[0]) - gap]
     rows = [scored.order.ravel()[pool[spread_out(len(pool), size)]] for pool in pools]
     pilots: list[tuple[Array, ...]] = list(in_parallel(scored.read, rows))
-    standard = Standard.fit(scored, np.concatenate([p[0][:: 1 + len(p[0]) // 500] for p in pilots]))
+    sample = np.concatenate([pilot[0][:: 1 + len(pilot[0]) // 500] for pilot in pilots])
+    standard = Standard.fit(scored, sample, combinations)
+    del sample
     for fold in range(2):
         pilots[fold] = standard(pilots[fold][0], pilots[fold][1], rows[fold])
 
-    extra = combinations * standard.scale
-    extra = (extra / np.sqrt((extra * extra).sum(1))[:, None]).tocsr().astype(np.float32)
     # Very wide pilots take turns, to save memory.
     each = in_parallel if size * width <= PILOT_ELEMENTS else map
-    return standard, list(each(lambda p: Fields(standard, p[0], p[1], extra, joint), pilots))
+    return standard, list(each(lambda p: Fields(standard, p[0], p[1], joint), pilots))
 
 
 @np.errstate(all="ignore")
