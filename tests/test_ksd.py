@@ -122,10 +122,10 @@ def test_a_trace_is_measured_in_unconstrained_space(rng):
 def test_scores_are_reused_until_the_data_change(rng, monkeypatch):
     with pm.Model() as model:
         pm.Normal("a", pm.Data("centre", 0.0))
-    trace, sizes, scored = trace_of(a=rng.normal(size=2000)), [], Density.scored
+    trace, sizes, scored = trace_of(a=rng.normal(size=2000)), [], Density.score
     cvt_check(trace, model)
     monkeypatch.setattr(
-        Density, "scored", lambda *args: sizes.append(len(args[1])) or scored(*args)
+        Density, "score", lambda *args: sizes.append(len(args[1])) or scored(*args)
     )
     assert ksd(trace, model).pvalue > 0.001
     assert 2000 not in sizes

@@ -57,7 +57,7 @@ def test_evaluated_on_the_users_cluster(fit):
     }
     with LocalCluster(**options) as cluster, Client(cluster), get_task_stream() as tasks:
         assert_same(cvt_check(trace.chunk({"draw": 300}), model), expected)
-    assert any("scored" in str(task["key"]) for task in tasks.data)
+    assert any("score" in str(task["key"]) for task in tasks.data)
 
 
 def test_evaluated_on_threads(fit):

@@ -11,9 +11,9 @@ from pytensor.compile.ops import wrap_py
 from pytensor.scan import until
 from scipy import sparse
 
-from pymc_cvt.model.evaluate import Function
+from pymc_cvt.model.batch.evaluate import Function
+from pymc_cvt.model.batch.program import Program
 from pymc_cvt.model.graphs import gradients, simplified
-from pymc_cvt.model.program import Program
 
 DATA = np.sin(np.arange(12.0)).reshape(3, 4)
 REPEATED = np.arange(1500) % 4
@@ -32,6 +32,7 @@ GRAPHS = {
     "small integers": lambda m, v, k: (
         pt.exp(np.int8(11)) * v ** np.int8(3) + ((v > 0) + (v > 1)) - k / 2
     ),
+    "powers": lambda m, v, k: m**4 + v**7 + (2 + v**2) ** -3,
     "special functions": lambda m, v, k: (
         pt.log1mexp(-pt.softplus(v)) + pt.tri_gamma(1 + v**2) + pt.erfc(m)
     ),

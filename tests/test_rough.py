@@ -68,6 +68,16 @@ def test_draws_that_ignore_the_term_fail_although_they_obey_its_gradient(kind, r
     assert (result.verdict, result.findings[0].cause) == ("fail", "draws")
 
 
+@pytest.mark.parametrize("oblique", [0, 1])
+def test_a_single_draw_beyond_a_wall_fails(oblique, rng):
+    with pm.Model() as model:
+        total = pm.Normal("a") + oblique * pm.Normal("b")
+        pm.Potential("cap", pt.where(total < 7, 0.0, -np.inf))
+    a, b = rng.normal(size=(2, 4000))
+    a[1233], b[1233] = 7.1, 0
+    assert "1 of 4,000 draws" in check(model, a=a, b=b).findings[0].message
+
+
 def test_oblique_wall(rng):
     with pm.Model() as model:
         pm.Potential("order", pt.where(pm.Normal("a") < pm.Normal("b"), 0.0, -np.inf))

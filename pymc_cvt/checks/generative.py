@@ -10,12 +10,12 @@ import xarray as xr
 from pymc_cvt.checks.options import validate
 from pymc_cvt.checks.posterior import unscaled_minibatches
 from pymc_cvt.model import internals
-from pymc_cvt.model.conditional import Conditional
-from pymc_cvt.model.forward import Forward, as_generative
+from pymc_cvt.model.generative.conditional import Conditional
+from pymc_cvt.model.generative.forward import Forward, as_generative
+from pymc_cvt.model.generative.trial import Outcome
 from pymc_cvt.model.graphs import graphs_of
 from pymc_cvt.model.inputs import resolve
 from pymc_cvt.model.trace import Trace
-from pymc_cvt.model.trial import Outcome
 from pymc_cvt.report import bugs
 from pymc_cvt.report.findings import untested
 from pymc_cvt.report.progress import tracker

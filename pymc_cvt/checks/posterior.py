@@ -89,7 +89,7 @@ def _changed(names: list[str]) -> list[Finding]:
 
 def _mismatches(posterior: Posterior, changed: list[str], failed: bool) -> list[Finding]:
     points = posterior.points
-    gap = mismatch.logp_gap(points, posterior.logp[points.pilot_rows], posterior.pilot_score)
+    gap = mismatch.logp_gap(points, posterior.pilot_logp, posterior.pilot_score)
     if gap is not None and not gap.any():
         return []  # The density is the sampler's, whatever data were stored since.
     if gap is None or changed:

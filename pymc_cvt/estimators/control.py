@@ -29,7 +29,7 @@ def _quantities(
     points: "Points", given: "Trace", rows: Array, *selection: Any
 ) -> Iterator[tuple[list[str], Array]]:
     """Labels and values of the chosen variables. Deterministics not in the trace are computed."""
-    from pymc_cvt.model.evaluate import Function
+    from pymc_cvt.model.batch.evaluate import Function
     from pymc_cvt.model.scalars import choose
 
     trace, density = points.trace, points.density

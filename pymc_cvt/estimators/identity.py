@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import special
 
 from pymc_cvt.estimators.chains import Chains, finite
+from pymc_cvt.model.derivatives.natural import Slice
 from pymc_cvt.model.graphs import graphs_of
 from pymc_cvt.model.inputs import resolve
-from pymc_cvt.model.natural import Slice
 from pymc_cvt.model.points import BLOCK_ELEMENTS, Points
 from pymc_cvt.model.trace import Trace
 from pymc_cvt.report.labels import labels_of

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pymc_cvt.estimators.chains import finite, flattened, require_volume
-from pymc_cvt.model.calculus import Smooth, traced
+from pymc_cvt.model.derivatives.calculus import Smooth, traced
 from pymc_cvt.report.text import listed
 from pymc_cvt.stein import linear, support
 from pymc_cvt.stein.blocks import Array

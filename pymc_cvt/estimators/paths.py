@@ -11,8 +11,8 @@ import xarray as xr
 from scipy import fft, special
 
 from pymc_cvt.estimators.chains import Chains, finite, flattened
-from pymc_cvt.model.calculus import traced
-from pymc_cvt.model.energies import action_of
+from pymc_cvt.model.derivatives.calculus import traced
+from pymc_cvt.model.derivatives.energies import action_of
 from pymc_cvt.model.inputs import as_tree
 from pymc_cvt.model.posterior import Posterior
 from pymc_cvt.model.trace import Trace

@@ -10,12 +10,12 @@ import xarray as xr
 
 from pymc_cvt.estimators.chains import Chains, finite
 from pymc_cvt.model import mismatch
+from pymc_cvt.model.derivatives.knobs import Knob, named_knobs, prior_knobs, template
+from pymc_cvt.model.derivatives.lifted import at_draws
+from pymc_cvt.model.derivatives.response import Response
 from pymc_cvt.model.graphs import graphs_of
 from pymc_cvt.model.inputs import resolve
-from pymc_cvt.model.knobs import Knob, named_knobs, prior_knobs, template
-from pymc_cvt.model.lifted import at_draws
 from pymc_cvt.model.points import BLOCK_ELEMENTS, MISSING, OUTSIDE, Points
-from pymc_cvt.model.response import Response
 from pymc_cvt.model.scalars import choose
 from pymc_cvt.model.trace import Trace
 from pymc_cvt.report.labels import layout_of, rows_of

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from pymc_cvt.estimators.chains import Chains, finite, flattened, require_volume
-from pymc_cvt.model.calculus import Smooth, traced
-from pymc_cvt.model.energies import field_of, of_model
+from pymc_cvt.model.derivatives.calculus import Smooth, traced
+from pymc_cvt.model.derivatives.energies import field_of, of_model
 from pymc_cvt.model.posterior import Posterior
 from pymc_cvt.stein import linear, support
 from pymc_cvt.stein.blocks import Array

@@ -59,8 +59,8 @@ class Audit:
         self.skip(points.flaws[MISSING] > 0, "some draws are NaN or infinite. Find out why")
         self.skip(points.flaws[EDGE] > FEW_ROUNDED * total, ROUNDED)
         if (rows := np.flatnonzero(points.flawed)[:SAMPLE]).size:
-            near = self.density.scored(points.read(rows))[1]
-            far = self.density.scored(points.convert(rows, crude=True)[0])[1]
+            near = self.density.score(points.read(rows))
+            far = self.density.score(points.convert(rows, crude=True)[0])
             bias = np.abs(near - far).mean(0) * points.flawed.mean()
             noise = np.nanstd(pilot_score, axis=0) / np.sqrt(total)
             spoiled = ~(bias <= noise / 2) & self.usable & (points.flaws.sum(0) == 0)
@@ -88,7 +88,8 @@ class Audit:
 
     def gradients(self, variables: list[Free], rows: Array) -> None:
         """Blame the variables whose scores are not finite at the draws ``rows``, nor near them."""
-        logp, score = self.density.scored(self._inward(rows[:SAMPLE]))
+        x = self._inward(rows[:SAMPLE])
+        logp, score = self.density.logp(x), self.density.score(x)
         for v in variables:
             if not np.isfinite(score[np.isfinite(logp), v.part]).all():
                 advice = f"Look for a switch whose unused branch is not finite. {GRADIENT_ADVICE}"
@@ -96,8 +97,9 @@ class Audit:
                     v.name, "gradient", f"the gradient is not finite at some draws. {advice}"
                 )
 
-    def densities(self, logp: Array) -> None:
+    def densities(self) -> None:
         """A draw without a finite density is wrong, unless rounding made it so."""
+        logp = np.concatenate([self.density.logp(self.points.read(b)) for b in self.points.blocks])
         rows = np.flatnonzero(~np.isfinite(logp) & ~self.points.flawed)
         if rows.size == 0:
             return

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_cvt.model.evaluate import Function
+from pymc_cvt.model.batch.evaluate import Function
 from pymc_cvt.model.graphs import Graphs
 from pymc_cvt.stein.blocks import Array
 
@@ -121,18 +121,15 @@ class Density:
         """The variables that have a score."""
         return [v for v in self.free if self.graphs.differentiable[v.index]]
 
-    def _within_a_turn(self, x: Array, logp: Array) -> Array:
-        angles = ~np.isnan(self.bearing)
-        return np.where((np.abs(x[:, angles] - self.bearing[angles]) > np.pi).any(1), -np.inf, logp)
-
     def logp(self, x: Array) -> Array:
         """The log density, with the Jacobian."""
-        return self._within_a_turn(x, self._functions[0](*self.values(x))[0])
+        angles = ~np.isnan(self.bearing)
+        beyond = (np.abs(x[:, angles] - self.bearing[angles]) > np.pi).any(1)
+        return np.where(beyond, -np.inf, self._functions[0](*self.values(x))[0])
 
-    def scored(self, x: Array) -> tuple[Array, Array]:
-        """The log density and its gradient, which is 0 where there is none."""
-        logp, *scores = self._functions[1](*self.values(x))
-        return self._within_a_turn(x, logp), self._flat(self.differentiable, scores, len(x))
+    def score(self, x: Array) -> Array:
+        """The gradient of the log density, or 0 where there is none."""
+        return self._flat(self.differentiable, self._functions[1](*self.values(x)), len(x))
 
     def terms(self, x: Array) -> dict[str, Array]:
         """The log density of each variable and potential."""

@@ -14,8 +14,8 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_cvt.model import internals
-from pymc_cvt.model.evaluate import Compiled, evaluate
-from pymc_cvt.model.program import Program
+from pymc_cvt.model.batch.evaluate import Compiled, evaluate
+from pymc_cvt.model.batch.program import Program
 from pymc_cvt.stein.blocks import Array
 
 
@@ -26,9 +26,9 @@ def uses(graph: Variable, op: type) -> bool:
 
 def simplified(graphs: Sequence[Variable]) -> list[Variable]:
     """The graphs with PyTensor's algebraic rewrites, on which their numerical stability rests."""
-    return rewrite_graph(
-        list(graphs), include=("canonicalize", "stabilize", "specialize"), clone=True
-    )
+    # Rewrites for the C backend would run the compiler to look for BLAS.
+    tags = {"include": ("canonicalize", "stabilize", "specialize"), "exclude": ("cxx_only",)}
+    return rewrite_graph(list(graphs), clone=True, **tags)
 
 
 def gradients(cost: Variable, inputs: Sequence[Variable]) -> list[Variable | None]:
@@ -73,9 +73,9 @@ class Graphs:
         self.rvs = list(self.model.free_RVs)
         self.values = [self.model.rvs_to_values[rv] for rv in self.rvs]
         self.transforms = [self.model.rvs_to_transforms[rv] for rv in self.rvs]
-        self._compiled: dict[str, tuple[Program, Program]] = {}
-        # The points, log densities and scores of the last trace.
-        self.last_scored: tuple[Array, Array, Array] | None = None
+        self._compiled: dict[str, list[Program]] = {}
+        # The points and scores of the last trace.
+        self.last_scored: tuple[Array, Array] | None = None
 
     def shapes(self) -> list[tuple[int, ...]]:
         """The shape of each free variable, under the current data."""
@@ -122,15 +122,14 @@ class Graphs:
         """Which free variables have a score."""
         return self._density[2]
 
-    def density(self, compile_kwargs: dict[str, Any] | None) -> tuple[Program, Program]:
-        """The log density alone, and the log density followed by the scores that exist."""
+    def density(self, compile_kwargs: dict[str, Any] | None) -> list[Program]:
+        """Programs for the log density, and for the scores that exist."""
         inputs, outputs, _ = self._density
         if (key := repr(compile_kwargs or {})) not in self._compiled:
-            logp, both = (
+            self._compiled[key] = [
                 Compiled(inputs, some, compile_kwargs) if compile_kwargs else Program(inputs, some)
-                for some in (outputs[:1], outputs)
-            )
-            self._compiled[key] = logp, both
+                for some in (outputs[:1], outputs[1:])
+            ]
         return self._compiled[key]
 
     @cached_property

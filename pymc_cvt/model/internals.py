@@ -10,9 +10,11 @@ from arviz_base.utils import _var_names as select_names
 from pymc.backends.arviz import find_constants
 from pymc.backends.base import MultiTrace
 from pymc.data import MinibatchOp
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.timeseries import RandomWalkRV
+from pymc.distributions.transforms import _default_transform
 from pymc.distributions.truncated import TruncatedRV
-from pymc.logprob.abstract import _logprob
+from pymc.logprob.abstract import MeasurableOp, _logprob
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import CheckParameterValue, replace_rvs_by_values
 from pymc.model.transform.basic import remove_minibatched_nodes
@@ -25,6 +27,7 @@ from pytensor.tensor.subtensor import unflatten_index_variables
 __all__ = [
     "Approximation",
     "CheckParameterValue",
+    "MeasurableOp",
     "MinibatchOp",
     "MinibatchRandomVariable",
     "MultiTrace",
@@ -73,4 +76,15 @@ def logp_terms(
 def logp_of(op: Any) -> Any:
     """The function in which PyMC writes the log density of a distribution."""
     function = _logprob.dispatch(type(op))
-    return getclosurevars(function).nonlocals.get("class_logp", function)
+    wrapped = getclosurevars(function).nonlocals
+    return wrapped.get("class_logp") or wrapped.get("logp") or function
+
+
+def is_custom(op: Any) -> bool:
+    """Whether a random Op was made by `pm.CustomDist`."""
+    return isinstance(op, CustomDistRV | CustomSymbolicDistRV)
+
+
+def default_transform(rv: Variable) -> Any:
+    """The transform that PyMC gives a free variable of this distribution, if any."""
+    return _default_transform(rv.owner.op, rv)

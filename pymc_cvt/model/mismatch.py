@@ -7,7 +7,7 @@ import pymc as pm
 from pytensor.graph.traversal import ancestors
 
 from pymc_cvt.model import internals
-from pymc_cvt.model.evaluate import evaluate
+from pymc_cvt.model.batch.evaluate import evaluate
 from pymc_cvt.model.graphs import Graphs
 from pymc_cvt.model.points import Points
 from pymc_cvt.model.trace import Trace, aligned

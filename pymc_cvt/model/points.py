@@ -39,6 +39,8 @@ class Points:
         The draws that have any flaw.
     pilot_rows, pilot, spread
         A sample of the draws, their points, and a robust sd of each coordinate.
+    extremes : ndarray, shape (2, dim)
+        The least and the greatest value of each coordinate.
     """
 
     @np.errstate(all="ignore")
@@ -52,7 +54,7 @@ class Points:
         self._exact = [self._stored_unconstrained(graphs, k) for k in range(len(graphs.rvs))]
         size = sum(stored[0, 0].size for stored in self.stored)
         self.pilot_rows = spread_out(
-            trace.size, int(np.clip(PILOT_ELEMENTS // max(size, 1), 64, 1000))
+            trace.size, int(np.clip(PILOT_ELEMENTS // max(size, 1), 64, 500))
         )
         naturals = self.naturals(self.pilot_rows)
         self.single = any(
@@ -70,7 +72,7 @@ class Points:
         small = trace.size * density.dim <= KEPT_ELEMENTS
         self.kept = np.empty((trace.size, density.dim)) if small else None
         self.flaws, self.flawed = np.zeros((3, density.dim), int), np.zeros(trace.size, bool)
-        self.pilot = np.empty_like(x)
+        self.pilot, self.extremes = np.empty_like(x), np.tile(self._fallback, (2, 1))
         self.order, self.copied = self._first_pass()
         ordered, tail = np.sort(self.pilot, axis=0), len(x) // 12
         median, spread = ordered[len(x) // 2], (ordered[-1 - tail] - ordered[tail]) / 2.8
@@ -88,6 +90,8 @@ class Points:
         for rows, (x, flaws, flawed) in zip(self.blocks, converted, strict=True):
             self.flaws += flaws
             self.flawed[rows] = flawed
+            low, high = self.extremes
+            self.extremes = np.array([np.minimum(low, x.min(0)), np.maximum(high, x.max(0))])
             keys.append(x[:, columns])
             here = (self.pilot_rows >= rows[0]) & (self.pilot_rows <= rows[-1])
             self.pilot[here] = x[self.pilot_rows[here] - rows[0]]

@@ -55,13 +55,11 @@ class Posterior:
         self.walled: list[Free] = []
         self._suspects: list[int] = []
 
-        self.logp, self._scores = np.zeros(points.trace.size), None
+        self._scores = None if points.kept is None else self._score_all(points.kept, reuse)
         self._broken = np.zeros(points.trace.size, bool)
-        if points.kept is not None:
-            self.logp, self._scores = self._score_all(points.kept, reuse)
-            self._broken = ~np.isfinite(self._scores.sum(1))
         self.pilot_score = self.read(points.pilot_rows)[1]
-        sound = np.isfinite(self.logp[points.pilot_rows])
+        self.pilot_logp = self.density.logp(points.pilot)
+        sound = np.isfinite(self.pilot_logp)
         self.probes = Probes(self.density, points.pilot[sound | ~sound.any()], points.spread, rng)
         simulated = [self.density.free[k] for k in self.density.graphs.simulated()]
         self.audit.skip(self.density.mask(simulated), "its likelihood is simulated, not computed")
@@ -69,6 +67,9 @@ class Posterior:
         self.audit.transforms(rng)
         self._step_where_broken(~np.isfinite(self.pilot_score.sum(0)))
         self._survey()
+        # The density costs as much as the score, so all draws get one only if some may lack it.
+        if self.stepped or not sound.all() or self.probes.wall(self.density.free, points.extremes):
+            self.audit.densities()
 
     @classmethod
     def of(cls, trace: Any, model: Any, random_seed: Any = None) -> "Posterior":
@@ -82,38 +83,32 @@ class Posterior:
         """The coordinates that no reason keeps from being tested."""
         return self.audit.usable
 
-    def _score(self, x: Array) -> tuple[Array, Array]:
-        """Log densities and scores: on the user's scheduler if the trace is held by Dask."""
+    def _score(self, x: Array) -> Array:
+        """Scores, evaluated on the user's scheduler if the trace is held by Dask."""
         if all(stored.chunks is None for stored in self.points.stored):
-            return self.density.scored(x)
-        import dask  # Only such a trace needs Dask.
+            return self.density.score(x)
+        import dask  # Only such a trace needs it.
 
-        work = dask.delayed(self.density.scored, traverse=False)
-        parts = dask.compute(*map(work, np.array_split(x, min(len(x), DASK_TASKS))))
-        logp, score = map(np.concatenate, zip(*parts, strict=True))
-        return logp, score
+        work = dask.delayed(self.density.score, traverse=False)
+        return np.concatenate(dask.compute(*map(work, np.array_split(x, min(len(x), DASK_TASKS)))))
 
-    def _score_all(self, x: Array, reuse: bool) -> tuple[Array, Array]:
+    def _score_all(self, x: Array, reuse: bool) -> Array:
         density, blocks = self.density, self.points.blocks
         if reuse and density.graphs.last_scored:
-            points, logp, scores = density.graphs.last_scored
-            rows = spread_out(len(x), 16)
-            same = np.array_equal(points, x)
-            if same and np.allclose(density.logp(x[rows]), logp[rows], 1e-13, 0):
-                return logp, scores
-        logp, scores = np.empty(len(x)), np.empty_like(x)
+            points, scores = density.graphs.last_scored
+            rows, same = spread_out(len(x), 16), np.array_equal(points, x)
+            if same and np.allclose(density.score(x[rows]), scores[rows], 1e-10, 0):
+                return scores
+        scores = np.empty_like(x)
         for rows in self.progress(blocks, len(blocks)):
-            block = slice(rows[0], rows[-1] + 1)
-            logp[block], scores[block] = self._score(x[block])
-        density.graphs.last_scored = (x, logp, scores) if x.size <= REMEMBERED_ELEMENTS else None
-        return logp, scores
+            scores[rows[0] : rows[-1] + 1] = self._score(x[rows[0] : rows[-1] + 1])
+        density.graphs.last_scored = (x, scores) if x.size <= REMEMBERED_ELEMENTS else None
+        return scores
 
     def read(self, rows: Array) -> tuple[Array, Array]:
         """New arrays of points and scores."""
         x = self.points.read(rows)
-        if self._scores is not None:
-            return x, self._scores[rows]
-        self.logp[rows], score = self._score(x)
+        score = self._score(x) if self._scores is None else self._scores[rows]
         self._broken[rows] = ~np.isfinite(score.sum(1))
         return x, score
 
@@ -195,8 +190,9 @@ class Posterior:
         large variable the suspects alone are stepped at first, and the rest if that is not enough.
         """
         before = len(self.stepped), len(self._suspects), self.usable.sum()
-        self.audit.densities(self.logp)
-        self._step_where_broken(broken)
+        if broken.any():
+            self.audit.densities()
+            self._step_where_broken(broken)
         tried = [self.density.owner(column) for column in self._suspects]
         for column in suspects:
             v = self.density.owner(column)

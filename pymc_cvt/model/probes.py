@@ -54,7 +54,7 @@ def breaks(
     for _ in range(levels):
         move = move / PIECES
         points = start[:, None] + np.arange(PIECES + 1)[:, None] * move[:, None]
-        logp, score = density.scored(points.reshape(-1, density.dim))
+        logp, score = (f(points.reshape(-1, density.dim)) for f in (density.logp, density.score))
         logp = np.nan_to_num(logp, nan=-np.inf, neginf=-np.inf).reshape(len(start), -1)
         slope = np.einsum(
             "spd,sd->sp", np.nan_to_num(score, posinf=0, neginf=0).reshape(points.shape), move
@@ -80,6 +80,7 @@ class Probes:
     def __init__(self, density: Density, x: Array, spread: Array, rng: np.random.Generator) -> None:
         self.density, self.x, self.spread, self.rng = density, x, spread, rng
         self._from, self._to = (x[rng.integers(len(x), size=CHORDS)] for _ in range(2))
+        self._score = density.score(self._from)
         self._wiggle = rng.choice([-1, 1], self._from.shape) * rng.uniform(
             0.5, 1.5, self._from.shape
         )
@@ -89,9 +90,10 @@ class Probes:
         move = (self._to - self._from) * self.density.mask(variables)
         return bool(breaks(self.density, self._from, move, levels=5, least=1e-3).any())
 
-    def wall(self, variables: list[Free]) -> bool:
-        """Whether the density ends just beyond the range of the variables' draws."""
-        edges = self.x.min(0) - self.spread / 4, self.x.max(0) + self.spread / 4
+    def wall(self, variables: list[Free], extremes: Array | None = None) -> bool:
+        """Whether the density ends just beyond the range of the pilot, or of ``extremes``."""
+        seen = self.x if extremes is None else extremes
+        edges = seen.min(0) - self.spread / 4, seen.max(0) + self.spread / 4
         x = [np.where(self.density.mask(variables), edge, self._from[:2]) for edge in edges]
         return not np.isfinite(self.density.logp(np.concatenate(x))).all()
 
@@ -106,8 +108,8 @@ class Probes:
     def gradient_error(self, variables: list[Free]) -> float:
         """The `slope_error` of the log density along the variables."""
         move = self._wiggle * self.spread * self.density.mask(variables)
-        points = self._from + np.append(0, NEARBY)[:, None, None] * move
-        logp, score = self.density.scored(points.reshape(-1, self.density.dim))
-        claimed, nearby = (score[:CHORDS] * move).sum(1), logp[CHORDS:].reshape(len(NEARBY), -1)
+        points = (self._from + NEARBY[:, None, None] * move).reshape(-1, self.density.dim)
+        nearby = self.density.logp(points).reshape(len(NEARBY), -1)
+        claimed = (self._score * move).sum(1)
         # Among many variables the error of one is small beside the whole, so any error counts.
         return slope_error(claimed, nearby, None if len(variables) == 1 else 0.01)

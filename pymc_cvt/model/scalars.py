@@ -12,7 +12,7 @@ import xarray as xr
 from scipy import sparse
 
 from pymc_cvt.model import internals
-from pymc_cvt.model.evaluate import Function
+from pymc_cvt.model.batch.evaluate import Function
 from pymc_cvt.model.graphs import Graphs
 from pymc_cvt.model.points import BLOCK_ELEMENTS, Points
 from pymc_cvt.model.trace import Trace

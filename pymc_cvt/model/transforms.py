@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from pymc_cvt.model.batch.evaluate import Function
 from pymc_cvt.model.density import Density, Free
-from pymc_cvt.model.evaluate import Function
 from pymc_cvt.stein.blocks import Array
 
 # The largest variable whose full Jacobian is taken, and the draws at which it is.

@@ -10,9 +10,9 @@ from pymc_cvt.report.result import Finding
 from pymc_cvt.report.text import listed
 
 if TYPE_CHECKING:
-    from pymc_cvt.model.conditional import Conditional
-    from pymc_cvt.model.forward import Masses
-    from pymc_cvt.model.trial import Move, Outcome
+    from pymc_cvt.model.generative.conditional import Conditional
+    from pymc_cvt.model.generative.forward import Masses
+    from pymc_cvt.model.generative.trial import Move, Outcome
 
 # More than this share of draws without density is no accident of rounding.
 IMPOSSIBLE = 0.001

@@ -11,8 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from pymc_cvt.stein.blocks import Array
-from pymc_cvt.stein.inference import batch_counts, mean_of
-from pymc_cvt.stein.lags import batch_sums, times_of
+from pymc_cvt.stein.inference import batch_counts, batch_sums, mean_of, times_of
 from pymc_cvt.stein.scored import spread_out
 
 FOLDS, FEWEST_DRAWS = 4, 40

@@ -18,7 +18,7 @@ import numpy as np
 from scipy import special
 
 from pymc_cvt.stein.blocks import Array
-from pymc_cvt.stein.inference import Mean, assess, batch_counts, degrees_of_freedom
+from pymc_cvt.stein.inference import Mean, assess, batch_counts, batch_sums, degrees_of_freedom
 
 # Terms are kept apart for this many groups of elements.
 GROUPS = 64
@@ -70,7 +70,7 @@ def judge(flow: Flow, independent: bool) -> tuple[Mean, Mean | None]:
 
     def test(term: Array, unseen: Array) -> Mean:
         counts = batch_counts(1, len(term))
-        sums = np.add.reduceat(term, np.cumsum(counts) - counts[0])
+        sums = batch_sums(term, counts)[0]
         hidden = np.maximum(unseen.mean(0), 0) + UNSEEN_EVENTS / len(term)
         return assess(sums, counts[0], degrees_of_freedom(counts, 1), unseen=hidden)
 

@@ -51,6 +51,18 @@ def autocorrelation_time(sums: Array, counts: Array, variance: Array) -> Array:
     return np.divide(long_run, variance, out=np.ones_like(mean), where=variance > 0)
 
 
+def batch_sums(series: Array, counts: Array) -> Array:
+    """Sum ``series``, shaped (draw, k), over consecutive batches of the given sizes."""
+    sums = np.add.reduceat(series, np.cumsum(counts) - counts.ravel())
+    return sums.reshape(*counts.shape, -1)
+
+
+def times_of(series: Array, chains: int) -> Array:
+    """Draws per effective draw, and at least 1, for each column of chains laid end to end."""
+    counts = batch_counts(chains, len(series) // chains)
+    return np.fmax(autocorrelation_time(batch_sums(series, counts), counts, series.var(0)), 1)
+
+
 def degrees_of_freedom(counts: Array, time: float) -> int:
     """How many cosines estimate the error of a mean over these (chain, batch) counts."""
     allowed = min(counts.sum() / (TIMES_PER_COSINE * max(time, 1)), counts.size / 2)
@@ -107,8 +119,6 @@ def mean_of(terms: Array) -> Mean:
     chains, draws, *shape = terms.shape
     flat = terms.reshape(chains * draws, -1).astype(float, copy=False)
     counts = batch_counts(chains, draws)
-    sums = np.add.reduceat(flat, np.cumsum(counts) - counts.ravel())
-    times = autocorrelation_time(sums.reshape(*counts.shape, -1), counts, flat.var(0))
-    dof = degrees_of_freedom(counts, np.max(times, initial=1, where=np.isfinite(times)))
-    found = assess(sums, counts.ravel(), dof)
+    dof = degrees_of_freedom(counts, times_of(flat, chains).max(initial=1))
+    found = assess(batch_sums(flat, counts).reshape(counts.size, -1), counts.ravel(), dof)
     return Mean(*(a.reshape(shape) for a in vars(found).values()))

@@ -12,8 +12,7 @@ import numpy as np
 from scipy import optimize, special
 
 from pymc_cvt.stein.blocks import Array
-from pymc_cvt.stein.inference import assess
-from pymc_cvt.stein.lags import times_of
+from pymc_cvt.stein.inference import assess, times_of
 from pymc_cvt.stein.scored import spread_out
 
 MOST_BLOCKS, TIMES_PER_BLOCK = 64, 6

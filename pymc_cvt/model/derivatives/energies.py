@@ -9,8 +9,8 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.replace import clone_replace, vectorize_graph
 
-from pymc_cvt.model.calculus import Smooth, applied
 from pymc_cvt.model.density import Density
+from pymc_cvt.model.derivatives.calculus import Smooth, applied
 from pymc_cvt.model.graphs import plain_inputs
 from pymc_cvt.stein.blocks import Array
 

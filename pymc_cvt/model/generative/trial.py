@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pymc_cvt.model.conditional import Conditional
+from pymc_cvt.model.generative.conditional import Conditional
 from pymc_cvt.model.probes import GRADIENT_ERROR, NEARBY, slope_error
 from pymc_cvt.stein.blocks import Array
 from pymc_cvt.stein.exchange import Flow, Frame

@@ -22,9 +22,9 @@ from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from scipy import linalg
 
-from pymc_cvt.model.elementwise import double
+from pymc_cvt.model.batch.elementwise import double
+from pymc_cvt.model.batch.program import Kernel, Program, kernel_for, runner
 from pymc_cvt.model.internals import CheckParameterValue, unflatten_index_variables
-from pymc_cvt.model.program import Kernel, Program, kernel_for, runner
 from pymc_cvt.stein.blocks import Array
 
 

@@ -12,13 +12,13 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_cvt.model.calculus import Smooth, branches, downstream, is_float
-from pymc_cvt.model.evaluate import Function
+from pymc_cvt.model.batch.evaluate import Function
+from pymc_cvt.model.batch.program import Program
+from pymc_cvt.model.derivatives.calculus import Smooth, branches, downstream, is_float
+from pymc_cvt.model.derivatives.knobs import Knob
+from pymc_cvt.model.derivatives.lifted import Lifted
 from pymc_cvt.model.graphs import gradients, simplified
-from pymc_cvt.model.knobs import Knob
-from pymc_cvt.model.lifted import Lifted
 from pymc_cvt.model.points import BLOCK_ELEMENTS, Points
-from pymc_cvt.model.program import Program
 from pymc_cvt.stein.blocks import Array, split
 from pymc_cvt.stein.crossings import broken
 from pymc_cvt.stein.scored import spread_out

@@ -10,16 +10,16 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_cvt.model import internals
-from pymc_cvt.model.conditional import Conditional
+from pymc_cvt.model.batch.evaluate import Function, evaluate
 from pymc_cvt.model.density import Density
-from pymc_cvt.model.evaluate import Function, evaluate
+from pymc_cvt.model.generative.conditional import Conditional
+from pymc_cvt.model.generative.in_parameters import moves_of, try_in_parameters
+from pymc_cvt.model.generative.in_value import try_in_value
+from pymc_cvt.model.generative.trial import Outcome, Trial
 from pymc_cvt.model.graphs import Graphs
-from pymc_cvt.model.in_parameters import moves_of, try_in_parameters
-from pymc_cvt.model.in_value import try_in_value
 from pymc_cvt.model.inputs import as_model
 from pymc_cvt.model.trace import Trace, read_rows
 from pymc_cvt.model.transforms import DRAWS, transform_fault
-from pymc_cvt.model.trial import Outcome, Trial
 from pymc_cvt.stein.blocks import Array, split
 from pymc_cvt.stein.quadrature import log_mass
 

@@ -17,9 +17,9 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.sort import ArgSortOp
 
 from pymc_cvt.model import internals
-from pymc_cvt.model.evaluate import Function
+from pymc_cvt.model.batch.evaluate import Function
+from pymc_cvt.model.batch.program import Program
 from pymc_cvt.model.graphs import gradients, plain_inputs, simplified
-from pymc_cvt.model.program import Program
 from pymc_cvt.stein.blocks import Array
 from pymc_cvt.stein.crossings import broken
 from pymc_cvt.stein.scored import spread_out

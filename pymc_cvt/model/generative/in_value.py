@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_cvt.model.trial import HAIR, PILOTS, Trial
+from pymc_cvt.model.generative.trial import HAIR, PILOTS, Trial
 from pymc_cvt.stein.blocks import Array
 from pymc_cvt.stein.exchange import Flow, balance, total, value_flows, weight
 

@@ -8,11 +8,11 @@ from pytensor.graph import Apply, FunctionGraph, Variable
 from pytensor.graph.traversal import toposort
 
 from pymc_cvt.model import internals
-from pymc_cvt.model.evaluate import Function
+from pymc_cvt.model.batch.evaluate import Function
+from pymc_cvt.model.batch.program import Program
+from pymc_cvt.model.derivatives.knobs import Knob
 from pymc_cvt.model.graphs import plain_inputs
-from pymc_cvt.model.knobs import Knob
 from pymc_cvt.model.points import Points
-from pymc_cvt.model.program import Program
 from pymc_cvt.stein.blocks import Array
 
 

@@ -17,7 +17,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 
 from pymc_cvt.model import internals
-from pymc_cvt.model.evaluate import evaluate
+from pymc_cvt.model.batch.evaluate import evaluate
 from pymc_cvt.report.labels import labels_of
 from pymc_cvt.report.text import listed
 from pymc_cvt.stein.blocks import Array

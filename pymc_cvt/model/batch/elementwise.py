@@ -10,7 +10,7 @@ from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor.elemwise import Elemwise
 from scipy import special
 
-from pymc_cvt.model.program import Kernel, Program, kernel_for
+from pymc_cvt.model.batch.program import Kernel, Program, kernel_for
 from pymc_cvt.stein.blocks import Array
 
 
@@ -111,6 +111,9 @@ def _function(op: ps.ScalarOp) -> Kernel:
         return _FUNCTIONS[type(op)]
     if isinstance(op, ScalarLoop):
         return partial(_loop, op, Program(op.inputs, op.outputs))
+    if isinstance(op, ps.Composite):
+        run = Program(op.inputs, op.outputs).bind()
+        return run if len(op.outputs) > 1 else lambda *values: run(*values)[0]
     if spec := getattr(op, "nfunc_spec", None):
         return pkgutil.resolve_name(spec[0] if "." in spec[0] else f"numpy.{spec[0]}")
     return np.vectorize(op.impl)

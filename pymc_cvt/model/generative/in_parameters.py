@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from pymc_cvt.model.conditional import Conditional
-from pymc_cvt.model.trial import Move, Parameters, Trial, by_row
+from pymc_cvt.model.generative.conditional import Conditional
+from pymc_cvt.model.generative.trial import Move, Parameters, Trial, by_row
 from pymc_cvt.stein.blocks import Array
 from pymc_cvt.stein.exchange import Flow, parameter_flows, total, weight
 

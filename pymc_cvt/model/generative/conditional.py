@@ -14,11 +14,11 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
-from pymc_cvt.model import internals, internals2
-from pymc_cvt.model.evaluate import Function
-from pymc_cvt.model.generators import Generator
+from pymc_cvt.model import internals
+from pymc_cvt.model.batch.evaluate import Function
+from pymc_cvt.model.batch.generators import Generator
+from pymc_cvt.model.batch.program import Program
 from pymc_cvt.model.graphs import gradients, plain_inputs, simplified
-from pymc_cvt.model.program import Program
 from pymc_cvt.stein.blocks import Array
 
 
@@ -35,7 +35,7 @@ def _random_part(graph: Variable) -> list:
     """The nodes that draw, or that work on draws."""
     random, nodes = set(), []
     for node in toposort([graph]):
-        if isinstance(node.op, internals2.MeasurableOp) or any(
+        if isinstance(node.op, internals.MeasurableOp) or any(
             v in random or isinstance(v.type, RandomType) for v in node.inputs
         ):
             random.update(node.outputs)
@@ -46,12 +46,11 @@ def _random_part(graph: Variable) -> list:
 def _argument_names(node: Apply) -> dict[Variable, str]:
     """The names that the distribution's own log density gives to its parameters."""
     op = node.op
-    logp = internals2.registered_logp(op)
-    cells = inspect.getclosurevars(logp).nonlocals
-    inner = cells.get("class_logp") or cells.get("logp")
-    if inner is None or not hasattr(op, "dist_params"):
+    if not hasattr(op, "dist_params"):
         return {}
-    names = list(inspect.signature(inner).parameters)[1:]
+    first, *names = inspect.getfullargspec(internals.logp_of(op)).args or ["value"]
+    if first == "op":  # It takes the inputs of the Op, not the parameters.
+        return {}
     return dict(zip(op.dist_params(node), names, strict=False))
 
 
@@ -101,10 +100,10 @@ class Conditional:
             for v in n.inputs
             if v not in inside and isinstance(v.type, pt.TensorType)
         )
-        custom = {v for n in nodes if internals2.is_custom(n.op) for v in n.op.dist_params(n)}
+        custom = {v for n in nodes if internals.is_custom(n.op) for v in n.op.dist_params(n)}
         names = {v: name for node in nodes for v, name in _argument_names(node).items()}
         # PyMC's compound distributions rely on the constants of their parts staying as they are.
-        alone = sum(isinstance(n.op, internals2.MeasurableOp) for n in nodes) == 1
+        alone = sum(isinstance(n.op, internals.MeasurableOp) for n in nodes) == 1
         loose = set() if fixed else set(edge) if alone else custom
         self.parameters: list[Parameter] = []
         self._constants: list[Array | None] = []
@@ -164,7 +163,7 @@ class Conditional:
     def _density(self) -> tuple[list[Variable], Variable, Function | None]:
         graph, value = self._graph, self._graph.type("value")
         joint = not self.discrete and getattr(graph.owner.op, "ndim_supp", 0) > 0
-        transform = internals2.default_transform(graph) if joint else None
+        transform = internals.default_transform(graph) if joint else None
         if transform is None:
             logp, forward = pm.logp(graph, value, warn_rvs=False), None
         else:

@@ -8,12 +8,12 @@ import numpy as np
 import pymc as pm
 from pytensor.graph import Variable
 
-from pymc_cvt.model import kernels  # noqa: F401  (registers the kernels)
-from pymc_cvt.model.program import ONE_AT_A_TIME, Program, batched
+from pymc_cvt.model.batch import kernels  # noqa: F401  (registers the kernels)
+from pymc_cvt.model.batch.program import ONE_AT_A_TIME, Program, batched
 from pymc_cvt.stein.blocks import Array, in_parallel, split
 
 # The largest intermediate of a block should about fit a core's cache, but a block of few draws
-# wastes matrix products and a graph of many small steps wastes Python's time.
+# wastes matrix products and a loop over many small steps wastes Python's time.
 BLOCK_ELEMENTS, FEWEST_DRAWS, MOST_ELEMENTS = 150_000, 16, 2_000_000
 
 
@@ -25,6 +25,7 @@ class Function:
 
     def __init__(self, program: Program) -> None:
         self._run = program.bind()
+        self._elements = MOST_ELEMENTS if program.loops else BLOCK_ELEMENTS
         self._blank: list[Array] = []
         self._sizes: list[int] = []
 
@@ -42,7 +43,7 @@ class Function:
                 first = self._run(*(value[:1] for value in inputs), sizes=self._sizes)
             self._blank = [np.full(output.shape, np.nan) for output in first]
         largest = max(self._sizes, default=1) + 1
-        most = max(BLOCK_ELEMENTS // largest, min(FEWEST_DRAWS, MOST_ELEMENTS // largest))
+        most = max(self._elements // largest, min(FEWEST_DRAWS, MOST_ELEMENTS // largest))
         outputs = [np.empty((draws, *blank.shape[1:])) for blank in self._blank]
 
         blocks = split(np.arange(draws), most) if draws else []
@@ -73,6 +74,7 @@ class Compiled(Program):
         compile_kwargs: dict[str, Any],
     ) -> None:
         options = {"on_unused_input": "ignore", "allow_input_downcast": True, **compile_kwargs}
+        self.loops = False
         self._function = pm.compile(inputs, outputs, **options)
 
     def bind(self, *given: Array) -> Any:

@@ -99,7 +99,7 @@ class Program:
         outputs: Sequence[Variable],
         given: Sequence[Variable] = (),
     ) -> None:
-        self._arity = len(inputs)
+        self._arity, self.loops = len(inputs), False
         self._sources: list[Variable | None] = [None] * (len(inputs) + len(given))
         self._varying = set(range(len(inputs)))
         self._once: list[tuple[Callable, list[int], list[int]]] = []
@@ -125,6 +125,7 @@ class Program:
                     zip(node.outputs, self._lay_out(node.op.inner_outputs, inner), strict=True)
                 )
                 continue
+            self.loops |= isinstance(node.op, HasInnerGraph)
             writes = [slot(variable) for variable in node.outputs]
             varies = not self._varying.isdisjoint(reads)
             self._varying.update(writes if varies else ())

@@ -8,8 +8,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_cvt.model import internals
-from pymc_cvt.model.calculus import Smooth
-from pymc_cvt.model.lifted import Lifted
+from pymc_cvt.model.derivatives.calculus import Smooth
+from pymc_cvt.model.derivatives.lifted import Lifted
 from pymc_cvt.model.points import Points
 from pymc_cvt.report.text import listed
 from pymc_cvt.stein.blocks import Array

@@ -1,0 +1,1 @@
+"""Evaluates PyTensor graphs on many draws at once, without compiling them."""

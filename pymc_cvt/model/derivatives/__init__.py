@@ -1,0 +1,1 @@
+"""Graphs for the estimators: users' fields and energies, and responses to inputs."""

@@ -1,0 +1,1 @@
+"""Tries each variable's generator against its density, for `check_model`."""
