@@ -124,9 +124,7 @@ def test_scores_are_reused_until_the_data_change(rng, monkeypatch):
         pm.Normal("a", pm.Data("centre", 0.0))
     trace, sizes, scored = trace_of(a=rng.normal(size=2000)), [], Density.score
     cvt_check(trace, model)
-    monkeypatch.setattr(
-        Density, "score", lambda *args: sizes.append(len(args[1])) or scored(*args)
-    )
+    monkeypatch.setattr(Density, "score", lambda *args: sizes.append(len(args[1])) or scored(*args))
     assert ksd(trace, model).pvalue > 0.001
     assert 2000 not in sizes
     pm.set_data({"centre": 1.0}, model)

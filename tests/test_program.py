@@ -7,6 +7,7 @@ import pytensor.sparse
 import pytensor.tensor as pt
 import pytest
 from pytensor.compile import Mode
+from pytensor.compile.maker import FunctionMaker
 from pytensor.compile.ops import wrap_py
 from pytensor.scan import until
 from scipy import sparse
@@ -98,6 +99,13 @@ def test_values_and_gradients(kind, rng):
     for graphs in (outputs, simplified(outputs)):
         for found, wanted in zip(Function(Program(inputs, graphs))(*draws), expected, strict=True):
             np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-9)
+
+
+def test_the_gradient_of_a_gaussian_process_compiles_nothing(monkeypatch, rng):
+    m = pt.tensor(shape=(3, 4))
+    outputs = simplified(gradients(pm.logp(pm.MvNormal.dist(0, gram(m)), DATA.T).sum(), [m]))
+    monkeypatch.delattr(FunctionMaker, "create")
+    assert np.isfinite(Function(Program([m], outputs))(rng.normal(size=(5, 3, 4)))[0]).all()
 
 
 def test_a_draw_that_raises_spoils_only_itself():

@@ -179,6 +179,6 @@ def graphs_of(model: pm.Model) -> Graphs:
     return _cached(model, (parts, tuple(wiring), tuple(map(id, model.rvs_to_transforms.values()))))
 
 
-@lru_cache(4)
+@lru_cache(2)
 def _cached(model: pm.Model, state: tuple) -> Graphs:
     return Graphs(model)

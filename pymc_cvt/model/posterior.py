@@ -19,8 +19,6 @@ from pymc_cvt.stein.tally import Progress, silently
 
 # A value that this share of the draws have in common is a point mass.
 TIED = 0.02
-# Scores up to this size stay in memory for the estimators.
-REMEMBERED_ELEMENTS = 5_000_000
 DASK_TASKS = 8
 
 
@@ -102,7 +100,7 @@ class Posterior:
         scores = np.empty_like(x)
         for rows in self.progress(blocks, len(blocks)):
             scores[rows[0] : rows[-1] + 1] = self._score(x[rows[0] : rows[-1] + 1])
-        density.graphs.last_scored = (x, scores) if x.size <= REMEMBERED_ELEMENTS else None
+        density.graphs.last_scored = x, scores
         return scores
 
     def read(self, rows: Array) -> tuple[Array, Array]:

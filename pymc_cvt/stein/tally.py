@@ -18,7 +18,7 @@ from pymc_cvt.stein.scored import Scored, spread_out
 
 type Progress = Callable[[Iterable, int], Iterable]
 
-BLOCK_ELEMENTS, PILOT_ELEMENTS = 400_000, 3_000_000
+BLOCK_ELEMENTS, PILOT_ELEMENTS = 300_000, 2_000_000
 # Standardised values are capped here, so that products of two still fit single precision.
 HUGE = 1e12
 # A stepped coordinate joins sums and products only if this many moves are expected of it.
@@ -166,7 +166,7 @@ def _learn(
         pilots[fold] = standard(pilots[fold][0], pilots[fold][1], rows[fold])
 
     # Very wide pilots take turns, to save memory.
-    each = in_parallel if size * width <= PILOT_ELEMENTS else map
+    each = in_parallel if size * width <= 2 * PILOT_ELEMENTS else map
     return standard, list(each(lambda p: Fields(standard, p[0], p[1], joint), pilots))
 
 

@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp, ViewOp
 from pytensor.graph import Apply, Op
 from pytensor.raise_op import CheckAndRaise
@@ -269,6 +270,12 @@ def _solve_triangular(op: SolveTriangular, node: Apply) -> Kernel:
         return x.reshape(len(a), *b.shape[1:])
 
     return kernel
+
+
+@kernel_for.register(OpFromGraph)
+def _inner_graph(op: OpFromGraph, node: Apply) -> Kernel:
+    """Programs inline these themselves, except at the core of a Blockwise."""
+    return Program(op.inner_inputs, op.inner_outputs).bind()
 
 
 @kernel_for.register(Blockwise)
