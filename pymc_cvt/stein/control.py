@@ -16,7 +16,7 @@ from pymc_cvt.stein.scored import spread_out
 
 FOLDS, FEWEST_DRAWS = 4, 40
 # Limits on the controls that all quantities share: on the scores, and with the quadratic ones.
-MOST_LINEAR, MOST_QUADRATIC, MOST_ELEMENTS = 2000, 700, 30_000_000
+MOST_LINEAR, MOST_QUADRATIC, MOST_ELEMENTS = 1000, 700, 30_000_000
 # Controls are used only if they leave less than this share of the variance, in single draws and
 # in the means of this many batches alike. A smaller gain may be luck.
 WORTHWHILE, BATCHES = 0.8, 64

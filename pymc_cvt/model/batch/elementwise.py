@@ -14,6 +14,9 @@ from pymc_cvt.model.batch.program import Kernel, Program, kernel_for
 from pymc_cvt.stein.blocks import Array
 
 
+SHORT_AXIS = 16
+
+
 def double(dtype: str) -> np.dtype:
     """The dtype in which values of a PyTensor dtype are held."""
     return np.dtype(float if dtype.startswith("float") else dtype)
@@ -21,7 +24,7 @@ def double(dtype: str) -> np.dtype:
 
 def _apply(ufunc: np.ufunc, a: Array, b: Array) -> Array:
     """Call a binary ufunc. NumPy is slow on a short last axis, so the longest is stored last."""
-    if a.ndim < 3 or a.shape == b.shape:
+    if a.ndim < 3 or a.shape == b.shape or max(a.shape[-1], b.shape[-1]) > SHORT_AXIS:
         return ufunc(a, b)
     shape = np.broadcast_shapes(a.shape, b.shape)
     longest = shape.index(max(shape))

@@ -125,6 +125,11 @@ class Smooth:
         """Each element of a field differentiated in its own coordinate, shaped (draw, dim)."""
         shape = values[self.wrt].shape[1:]
         size = int(np.prod(shape))
+        # If each element depends on its own coordinate alone, one gradient holds them all.
+        weights = np.random.default_rng(0).uniform(1, 2, (1, *shape))
+        summed, weighted = (project(self.pull(w, *values)) for w in (weights**0, weights))
+        if np.allclose(weighted, summed * weights, rtol=1e-12, atol=0):
+            return summed.reshape(-1, size)
         found = np.empty((max(map(len, values)), size))
         for i in range(size):
             gradient = project(self.pull(np.eye(1, size, i).reshape(1, *shape), *values))
