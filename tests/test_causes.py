@@ -60,6 +60,12 @@ def test_term_added_to_a_model_that_was_checked_before(trace):
     assert first(trace, model)[1][0] == "mismatch"
 
 
+def test_observations_added_after_sampling(trace):
+    with regression() as model:
+        pm.Normal("more", model["slope"], observed=3.0)
+    assert first(trace, model) == ("fail", ("mismatch", "more"))
+
+
 def test_stale_log_density_is_no_mismatch(trace, rng):
     trace = trace.copy(deep=True)
     stored = trace["sample_stats"]["lp" if "lp" in trace["sample_stats"] else "logp"]
@@ -133,3 +139,14 @@ def test_transform(transform, shape, outcome, size, rng):
     with pm.Model() as model:
         pm.Gamma("rate", 3, 1, shape=size, default_transform=transform)
     assert first(trace_of(rate=rng.gamma(shape, size=(2000, size))), model) == outcome
+
+
+def test_wrong_jacobian_of_a_long_joint_transform(rng):
+    class Careless(pm.distributions.transforms.Ordered):
+        def log_jac_det(self, value, *inputs):
+            return value[..., 2:].sum(-1)
+
+    with pm.Model() as model:
+        pm.Normal("x", shape=320, transform=Careless())
+    trace = trace_of(x=np.sort(rng.normal(size=(2000, 320))))
+    assert first(trace, model) == ("fail", ("transform", "x"))

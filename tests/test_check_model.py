@@ -82,6 +82,22 @@ def conditional_terms():
 RIGHT = {
     "custom": custom,
     "large units": lambda: pm.Normal("y", pm.Normal("m", 1e12, 1e11), 1e10, observed=Y),
+    "no bound stated": lambda: pm.CustomDist(
+        "y",
+        pm.Gamma("r", 4, 2),
+        logp=lambda y, r: pt.log(r) - r * y,
+        random=lambda r, rng, size: rng.exponential(1 / r, size),
+        observed=Y,
+    ),
+    "long random walk": lambda: pm.GaussianRandomWalk("y", sigma=1.0, steps=100),
+    "explosive series": lambda: pm.AR(
+        "y", pm.Normal("rho", shape=1), init_dist=pm.Normal.dist(), steps=100
+    ),
+    "vague gamma": lambda: pm.Gamma("y", 0.001, 0.001),
+    "vague dispersion": lambda: pm.NegativeBinomial(
+        "y", 3, pm.Gamma("a", 0.01, 0.01), observed=np.arange(12)
+    ),
+    "correlation matrix": lambda: pm.LKJCorr("y", n=4, eta=2),
     "constant scale": lambda: custom(sigma=2),
     "summed density": lambda: custom(logp=lambda *args: normal_logp(*args).sum()),
     "conditional terms": conditional_terms,
@@ -214,6 +230,36 @@ BUGS = {
         "density",
         ["correlated"],
     ),
+    "moving bound left out": (
+        lambda: pm.CustomDist(
+            "y",
+            pm.Gamma("top", 6, 2),
+            logp=lambda y, top: 0 * y - pt.log(top),
+            random=lambda top, rng, size: rng.uniform(0, top, size),
+            observed=Y,
+        ),
+        "density",
+        ["top"],
+    ),
+    "size ignored": (
+        lambda: custom(random=lambda m, s, rng, size: rng.normal(m, s)),
+        "density",
+        ["correlated"],
+    ),
+    "own seed": (
+        lambda: custom(random=lambda m, s, rng, size: np.random.default_rng(1).normal(m, s, size)),
+        "density",
+        ["same draws"],
+    ),
+    "NaN draws": (
+        lambda: custom(
+            random=lambda m, s, rng, size: np.where(
+                rng.random(size) < 0.05, np.nan, rng.normal(m, s, size)
+            )
+        ),
+        "density",
+        ["NaN"],
+    ),
     "transposed factor": (transposed_factor, "density", ["generator"]),
     "other support": (
         lambda: custom(lambda v, m, s: pt.where(v > -2, normal_logp(v, m, s), -np.inf)),
@@ -254,6 +300,11 @@ def test_bug_is_named(kind):
         (lambda: pm.Potential("pull", -(pm.Normal("x") ** 2)), "pull", "potential"),
         (lambda: pm.Normal("y", pm.Flat("mu"), observed=Y), "y", "mu cannot be drawn"),
         (lambda: pm.InverseGamma("y", 1e-5, 1e-5), "y", "too few draws"),
+        (
+            lambda: pm.Simulator("y", lambda rng, a, size: rng.normal(a, 1, size), 0.0, observed=Y),
+            "y",
+            "random",
+        ),
         (lambda: custom(random=None), "y", "only its normalisation"),
         (lambda: pm.ICAR("y", W=1 - np.eye(3, dtype=int)), "y", "generator"),
     ],

@@ -49,6 +49,8 @@ PRIORS = {
     "no transform": lambda k: pm.Exponential("x", k, shape=3, default_transform=None),
     "singular, no transform": lambda k: pm.Gamma("x", 0.5 * k, 1, default_transform=None),
     "flat, no transform": lambda k: pm.Beta("x", k, 1, default_transform=None),
+    "simplex, no transform": lambda k: pm.Dirichlet("x", [2 * k, 3, 4], default_transform=None),
+    "a count of probability 0": lambda k: pm.Multinomial("x", 9, np.array([k, 0, 1]) / (k + 1)),
     "logit normal": lambda k: pm.LogitNormal("x", 0, 2 * k),
     "many, fading at the edge": lambda k: pm.LogitNormal("x", 0, 0.7 * k, shape=300),
     "kink": lambda k: pm.Laplace("x", 0, k, shape=3),
@@ -143,6 +145,48 @@ def test_dependence_between_discrete_variables(rng):
     assert check(model, **prior_draws(model)).verdict == "pass"
     result = check(model, a=rng.integers(2, size=4000), b=rng.integers(2, size=4000))
     assert result.findings[0].message.startswith("a and b: their correlation is missing")
+
+
+@pytest.mark.parametrize(
+    ("truth", "drawn"),
+    [
+        ([0.25, 0.25, 0, 0.25, 0.25], [0.35, 0.35, 0, 0.15, 0.15]),
+        ([0.25, 0.25, 0, 0.5], [0.5, 0.5, 0, 0]),
+        ([0.5, 0, 0.5], [0.6, 0, 0.4]),
+    ],
+)
+def test_categories_need_not_be_neighbours(truth, drawn, rng):
+    model = model_of(pm.Categorical, "x", truth)
+    assert check(model, x=rng.choice(len(truth), 4000, p=truth)).verdict == "pass"
+    assert check(model, x=rng.choice(len(truth), 4000, p=drawn)).verdict == "fail"
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(0.6, "pass"), (1, "fail")])
+def test_zeros_far_from_the_other_counts(share, verdict, rng):
+    x = rng.poisson(30, 4000) * (rng.random(4000) < share)
+    assert check(model_of(pm.ZeroInflatedPoisson, "x", 0.6, 30), x=x).verdict == verdict
+
+
+def test_a_value_that_the_density_barely_links_never_passes(rng):
+    with pm.Model() as model:
+        pm.Normal("b", 0, pt.where(pm.Bernoulli("slab", 0.5), 1, 1e-4))
+    slab = rng.random(4000) < 0.8
+    result = check(model, slab=slab, b=rng.normal(0, np.where(slab, 1, 1e-4)))
+    assert (result.verdict, result.findings[0].cause) == ("inconclusive", "untested")
+
+
+def test_minibatches_that_cannot_be_undone_are_explained(rng):
+    y, mu = rng.normal(size=500), rng.normal(0, 0.04, 4000)
+    with pm.Model() as model:
+        terms = pm.logp(pm.Normal.dist(pm.Flat("mu")), pm.Minibatch(y, batch_size=20))
+        pm.Potential("scaled", 25 * terms.sum())
+    result = check(model, mu=mu)
+    assert (result.verdict, "Minibatch" in str(result)) == ("inconclusive", True)
+    with pm.Model() as model:
+        batch = pm.Minibatch(y, batch_size=20)
+        pm.Normal("y", pm.Flat("mu"), observed=batch, total_size=500, shape=20)
+    with pytest.raises(ValueError, match="Minibatch"):
+        check(model, mu=mu)
 
 
 def test_pairs_of_rare_events_raise_no_alarm(rng):

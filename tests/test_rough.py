@@ -6,6 +6,7 @@ import pytensor.tensor as pt
 import pytest
 from helpers import prior_draws, trace_of
 from pytensor.compile.ops import wrap_py
+from pytensor.ifelse import ifelse
 from scipy import special
 
 from pymc_cvt import cvt_check
@@ -24,6 +25,8 @@ TERMS = {
     "staircase": lambda x, m: 0.5 * m.floor(2 * x),
     "fine staircase": lambda x, m: 0.002 * m.floor(300 * x),
     "steep but smooth": lambda x, m: -1e9 * m.maximum(-x, 0) ** 2,
+    "guarded value": lambda x, m: m.where(pt.eq(x, 0) if m is pt else x == 0, 1, m.sin(x) / x),
+    "lazy branch": lambda x, m: (ifelse if m is pt else np.where)(x > 0, -(x**2), -2 * x**2),
     "black box": lambda x, m: black_box(x) if m is pt else -(x**2),
     "switchpoint": lambda x, m: (
         -0.5 * ((LEVELS - m.where(10 + 3 * x[..., None] > TIME, 0.0, 0.8)) ** 2).sum(-1)
@@ -107,6 +110,7 @@ def test_likelihood_whose_bound_is_a_parameter(rng):
         (lambda: pm.HurdleLogNormal("x", 0.7, 0, 1), "point mass|edge"),
         (lambda: pm.Beta("x", 0.02, 0.02), "edge"),
         (lambda: pm.Beta("x", 0.02, 0.02, default_transform=None), "edge|point mass"),
+        (lambda: pm.Wishart("x", nu=5, V=np.eye(2), default_transform=None), "tied"),
         (lambda: pm.Gamma("x", 0.002, 1), "edge"),
         (lambda: pm.Dirichlet("x", [0.002] * 3), "edge"),
         (lambda: pm.Beta("x", 1, pm.Gamma("b", 50, 1000)), "edge"),

@@ -16,6 +16,7 @@ from pymc_cvt.model.generative.trial import Outcome
 from pymc_cvt.model.graphs import graphs_of
 from pymc_cvt.model.inputs import resolve
 from pymc_cvt.model.trace import Trace
+from pymc_cvt.model.transforms import UNCHECKED
 from pymc_cvt.report import bugs
 from pymc_cvt.report.findings import untested
 from pymc_cvt.report.progress import tracker
@@ -82,6 +83,11 @@ def _try(forward: Forward, rv: Any, wanted: bool) -> _Found:
     try:
         try:
             forward.draw(rv)
+            if forward.is_empty(rv):
+                return _Found(notes=[f"{name}: it has no elements."])
+            if forward.family(rv).is_random:
+                reason = "its log density is random, as with a Simulator or a nested distribution"
+                return _Found([untested(name, reason)])
             outcome = forward.try_out(rv) if wanted else Outcome()
         except NotImplementedError:
             return _Found(bugs.without_generator(name, forward.masses(rv) if wanted else None))
@@ -89,12 +95,11 @@ def _try(forward: Forward, rv: Any, wanted: bool) -> _Found:
         reason = f"drawing it or evaluating its density raised {type(error).__name__}: {error}"
         return _Found([untested(name, reason)])
     if outcome.usable < ENOUGH_VALUES:
-        reason = f"too few draws of its parents give a density that can be computed. {advice}"
+        reason = f"too few draws of its parents give it a finite density. {advice}"
         return _Found([untested(name, reason)])
     family = forward.family(rv)
-    notes = [f"{name}: its point masses were tested through its parameters only."]
     findings, records = bugs.of_outcome(name, family, outcome), _identities(name, family, outcome)
-    return _Found(findings, notes if outcome.point_masses else [], list(records))
+    return _Found(findings, bugs.limits(name, outcome), list(records))
 
 
 def _chosen(model: Any, var_names: Any, filter_vars: Any) -> list[str]:
@@ -185,10 +190,9 @@ def check_model(
             notes += found.notes
             records += found.records
     for name, fault in forward.transform_faults():
+        wrong = Finding(name, "transform", f"{name}: {fault}. Posteriors are affected.")
         if name in chosen:
-            findings.append(
-                Finding(name, "transform", f"{name}: {fault}. Posteriors are affected.")
-            )
+            findings.append(untested(name, fault) if fault == UNCHECKED else wrong)
     reason = "a potential has no generator. Leave it out with var_names"
     findings += [untested(p.name, reason) for p in graphs.model.potentials if p.name in chosen]
 

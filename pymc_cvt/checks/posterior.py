@@ -17,7 +17,7 @@ from pymc_cvt.model.posterior import Posterior
 from pymc_cvt.model.scalars import Scalars, SelectionError, choose
 from pymc_cvt.model.trace import Trace
 from pymc_cvt.report.assemble import FEWEST_DRAWS, assemble
-from pymc_cvt.report.findings import untested
+from pymc_cvt.report.findings import draw_faults, untested
 from pymc_cvt.report.labels import layout_of
 from pymc_cvt.report.legend import Legend
 from pymc_cvt.report.progress import tracker
@@ -87,18 +87,25 @@ def _changed(names: list[str]) -> list[Finding]:
     return [Finding(name, "mismatch", f"{name}: {message}") for name in names]
 
 
-def _mismatches(posterior: Posterior, changed: list[str], failed: bool) -> list[Finding]:
-    points = posterior.points
+def _mismatches(posterior: Posterior, changed: list[str], worst: str | None) -> list[Finding]:
+    """``worst`` is the variable that fails most, if any does."""
+    points, graphs = posterior.points, posterior.density.graphs
     gap = mismatch.logp_gap(points, posterior.pilot_logp, posterior.pilot_score)
     if gap is not None and not gap.any():
         return []  # The density is the sampler's, whatever data were stored since.
+    # Observations may be stored under other names, so their absence only explains other evidence.
+    if gap is not None or worst:
+        changed = changed + mismatch.new_data(points.trace, graphs)
     if gap is None or changed:
         return _changed(changed)
     name, share = mismatch.edited_term(points, gap)
     # A stored density can also be stale, or belong to other draws. That is noise, not a function.
-    if share < EXPLAINED and not failed:
+    if share < EXPLAINED and not worst:
         return []
-    where = "in this term" if share >= EXPLAINED else "perhaps in this term"
+    if worst and (share < EXPLAINED or name not in [rv.name for rv in graphs.rvs]):
+        where, name = f"in the term {name} or at the draws of {worst}", worst
+    else:
+        where = "in its term"
     message = (
         f"{name}: the log density stored in the trace is not the model's, {where}. The model or "
         "the draws were changed after sampling. Pass the original model, or sample again."
@@ -205,8 +212,9 @@ def cvt_check(
             evidence, legend = _examine(posterior, scalars, alpha, tolerance)
         else:
             legend = Legend.plain(scalars.layout, draws.shape[0])
-        failed = bool(posterior.faults) or (evidence is not None and evidence.pvalue < alpha)
-        findings += _mismatches(posterior, changed, failed) + posterior.faults
+        failing = posterior.faults + (draw_faults(evidence, legend, alpha) if evidence else [])
+        findings += _mismatches(posterior, changed, failing[0].variable if failing else None)
+        findings += posterior.faults
         findings += _untested(posterior, scalars, legend) + _divergences(draws, legend.variables[0])
         notes = posterior.notes
     result = assemble(

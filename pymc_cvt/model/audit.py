@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_cvt.model.density import Free
 from pymc_cvt.model.points import EDGE, MISSING, NUDGES, OUTSIDE, Points
-from pymc_cvt.model.transforms import transform_fault
+from pymc_cvt.model.transforms import UNCHECKED, transform_fault
 from pymc_cvt.report.result import Finding
 from pymc_cvt.report.text import listed
 from pymc_cvt.stein.blocks import Array
@@ -73,7 +73,9 @@ class Audit:
         rows = rows[np.argsort(points.flawed[rows], kind="stable")][:SAMPLE]
         x, naturals = points.read(rows), points.naturals(rows)
         for v, u, y in zip(self.density.free, self.density.values(x), naturals, strict=True):
-            if fault := transform_fault(self.density, v, x, naturals):
+            if (fault := transform_fault(self.density, v, x, naturals)) == UNCHECKED:
+                self.skip(v.columns, UNCHECKED)
+            elif fault:
                 self.fault(v.name, "transform", f"{fault}, so samplers target the wrong density")
             elif v.backward and not v.circular and not points.flaws[:, v.part].any():
                 # A transform that drops an element never sees whether it obeys its constraint.

@@ -69,7 +69,7 @@ class Graphs:
             if rv in model.observed_RVs
             and not isinstance(rv.owner.op, internals.MinibatchRandomVariable)
         ]
-        self.model = internals.on_full_data(model) if minibatched else model
+        self.model = _on_full_data(model) if minibatched else model
         self.rvs = list(self.model.free_RVs)
         self.values = [self.model.rvs_to_values[rv] for rv in self.rvs]
         self.transforms = [self.model.rvs_to_transforms[rv] for rv in self.rvs]
@@ -98,14 +98,27 @@ class Graphs:
         found = set(ancestors([graph]))
         return [k for k, value in enumerate(self.values) if value in found]
 
-    def simulated(self) -> set[int]:
-        """The free variables in terms that are themselves random, as a Simulator's is."""
-        random = [term for term in self.factors.values() if uses(term, RandomVariable)]
-        return {k for term in random for k in self.parents(term)}
+    def without_density(self) -> dict[int, str]:
+        """The free variables in terms that have no one value on the full data, and why."""
+        reasons: dict[int, str] = {}
+        for name, term in self.factors.items():
+            if uses(term, RandomVariable):
+                reasons |= dict.fromkeys(self.parents(term), f"the term {name} is simulated")
+            elif name in self.minibatched and self.model[name] in self.model.potentials:
+                reason = (
+                    f"the potential {name} uses a Minibatch, so its scale on the full data is "
+                    "unknown. Pass a model without the Minibatch"
+                )
+                reasons |= dict.fromkeys(self.parents(term), reason)
+        return reasons
+
+    def is_joint(self, k: int) -> bool:
+        """Whether some elements of a free variable share one term of the density."""
+        return self.factors[self.rvs[k].name].type.ndim < self.rvs[k].type.ndim
 
     def has_point_mass(self, k: int) -> bool:
-        """Whether the variable's prior or a potential singles out an exact value of it."""
-        terms = [self.factors[v.name] for v in (self.rvs[k], *self.model.potentials)]
+        """Whether the variable's prior singles out an exact value of it."""
+        terms = [self.factors[self.rvs[k].name]]
         nodes = [v.owner for v in ancestors(terms) if v.owner and self.values[k] in v.owner.inputs]
         return any(isinstance(n.op, Elemwise) and isinstance(n.op.scalar_op, ps.EQ) for n in nodes)
 
@@ -163,6 +176,18 @@ class Graphs:
         known |= {seen: self.model.rvs_to_values[seen] for seen in self.model.observed_RVs}
         graphs = internals.replace_vars_in_graphs([graph], known)
         return Program(*plain_inputs([argument, *naturals], graphs))
+
+
+def _on_full_data(model: pm.Model) -> pm.Model:
+    try:
+        full = internals.on_full_data(model)
+        full.logp()
+    except (ValueError, TypeError) as error:
+        raise ValueError(
+            "The model fixes the size of its Minibatch, so it cannot be evaluated on all the data. "
+            "Take shapes from the Minibatch, or pass the same model built on the full data."
+        ) from error
+    return full
 
 
 def _minibatched(model: pm.Model, rv: Variable) -> bool:

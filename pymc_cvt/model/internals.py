@@ -1,7 +1,7 @@
 """Every semi-private name that we take from PyMC, PyTensor, ArviZ and Bambi."""
 
 from collections.abc import Sequence
-from inspect import getclosurevars
+from inspect import getclosurevars, unwrap
 from typing import Any
 
 import pymc as pm
@@ -77,7 +77,7 @@ def logp_of(op: Any) -> Any:
     """The function in which PyMC writes the log density of a distribution."""
     function = _logprob.dispatch(type(op))
     wrapped = getclosurevars(function).nonlocals
-    return wrapped.get("class_logp") or wrapped.get("logp") or function
+    return unwrap(wrapped.get("class_logp") or wrapped.get("logp") or function)
 
 
 def is_custom(op: Any) -> bool:

@@ -51,6 +51,14 @@ def changed_data(trace: Trace, graphs: Graphs) -> list[str]:
     return [data[1] for data in _model_data(graphs) if _differs(trace, graphs.model, *data)]
 
 
+def new_data(trace: Trace, graphs: Graphs) -> list[str]:
+    """The observed variables that the trace's stored observations lack."""
+    if "observed_data" not in trace.tree.children:
+        return []
+    stored = {*trace.tree["observed_data"].data_vars, *graphs.minibatched}
+    return [rv.name for rv in graphs.model.observed_RVs if rv.name not in stored]
+
+
 def logp_gap(points: Points, logp: Array, score: Array) -> Array | None:
     """The stored log density minus ours at the pilot draws, less any constant.
 

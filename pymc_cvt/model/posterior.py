@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_cvt.model.audit import GRADIENT_ADVICE, Audit
 from pymc_cvt.model.density import Free
-from pymc_cvt.model.differences import BUDGET, affordable, take_steps
+from pymc_cvt.model.differences import BUDGET, affordable, has_fixed_sum, take_steps
 from pymc_cvt.model.graphs import graphs_of
 from pymc_cvt.model.inputs import resolve
 from pymc_cvt.model.points import Points
@@ -59,8 +59,8 @@ class Posterior:
         self.pilot_logp = self.density.logp(points.pilot)
         sound = np.isfinite(self.pilot_logp)
         self.probes = Probes(self.density, points.pilot[sound | ~sound.any()], points.spread, rng)
-        simulated = [self.density.free[k] for k in self.density.graphs.simulated()]
-        self.audit.skip(self.density.mask(simulated), "its likelihood is simulated, not computed")
+        for k, reason in self.density.graphs.without_density().items():
+            self.audit.skip(self.density.free[k].columns, reason)
         self.audit.flaws(self.pilot_score)
         self.audit.transforms(rng)
         self._step_where_broken(~np.isfinite(self.pilot_score.sum(0)))
@@ -121,6 +121,9 @@ class Posterior:
 
     def _survey(self) -> None:
         """Find the variables along which the gradient does not tell the whole story."""
+        for v in self._smooth():
+            if v.forward is None and self.density.graphs.is_joint(v.index):
+                self._respect_constraints(v)
         error = self.probes.gradient_error
         for v in culprits(self._smooth(), lambda some: error(some) > GRADIENT_ERROR):
             self.stepped.append(v)
@@ -135,6 +138,20 @@ class Posterior:
         massive = [v for v in self.density.free if not v.discrete and self._has_point_mass(v)]
         reason = "its density has a point mass, whose weight no identity here can test"
         self.audit.skip(self.density.mask(massive), reason)
+
+    def _respect_constraints(self, v: Free) -> None:
+        """Without a transform, a density may not say that its elements are tied together."""
+        x = self.points.pilot[:, v.part]
+        if has_fixed_sum(self.points, v):
+            self.stepped.append(v)
+        elif 1 < x.shape[1] < len(x) / 3:
+            strengths = np.linalg.svd(
+                (x - x.mean(0)) / self.points.spread[v.part], compute_uv=False
+            )
+            if strengths[-1] < 1e-6 * strengths[0]:
+                self.audit.skip(
+                    v.columns, "its elements are tied together, and it has no transform"
+                )
 
     def _cheap(self, v: Free) -> bool:
         return len(v.columns) <= affordable(self.points, [v], BUDGET / 10)
@@ -171,11 +188,13 @@ class Posterior:
         """The scored draws. Of the coordinates that must be stepped, only ``needed`` ones are."""
         self.notes, needed, rough = [], needed & self.usable, self.density.mask(self.stepped)
         index = [column for column in self._suspects if not rough[column]]
-        # Untested continuous elements withhold a pass, so they are worth more time.
-        for discrete, budget in ((True, BUDGET / 5), (False, BUDGET)):
+        # Untested continuous elements withhold a pass, so while one is possible they get more time.
+        for discrete, budget in ((True, BUDGET / 5), (False, BUDGET / (20 if self.faults else 1))):
             if variables := [v for v in self.stepped if v.discrete == discrete]:
                 index += self._within_budget(variables, needed, budget)
-        steps, isolated = take_steps(self.points, np.unique(np.array(index, int)), self.progress)
+        steps, isolated = take_steps(
+            self.points, np.unique(np.array(index, int)), self.rng, self.progress
+        )
         self.audit.skip(isolated, "no value next to the draws is possible, to compare them with")
         rough[steps.index] = False
         return Scored(self.read, self.points.order, self.usable & ~rough, steps, self.points.copied)

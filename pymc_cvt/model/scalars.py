@@ -74,6 +74,8 @@ def choose(
                 f"coords names {dim!r}, which no chosen variable has as a dimension. "
                 "To choose chains or draws, slice the trace."
             )
+        if np.size(labels) == 0:
+            raise SelectionError(f"coords chooses nothing along {dim!r}. Name some labels.")
         try:
             labels = labels if isinstance(labels, slice) else np.atleast_1d(labels)
             chosen = {n: v.sel({dim: labels}) if dim in v.dims else v for n, v in chosen.items()}

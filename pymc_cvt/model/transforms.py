@@ -8,8 +8,9 @@ from pymc_cvt.model.batch.evaluate import Function
 from pymc_cvt.model.density import Density, Free
 from pymc_cvt.stein.blocks import Array
 
-# The largest variable whose full Jacobian is taken, and the draws at which it is.
-LARGEST, DRAWS = 300, 8
+# The largest variables whose full Jacobian is taken: with PyMC's transforms, and with others.
+LARGEST, LARGEST_CUSTOM, DRAWS = 300, 2000, 8
+UNCHECKED = f"its custom transform joins over {LARGEST_CUSTOM:,} elements, too many to check"
 STEP = 1e-5
 
 
@@ -25,6 +26,8 @@ def elementwise(function: Callable[[Array], Array], x: Array, step: Array) -> bo
 
 def _log_volume(jacobian: Array) -> float:
     """log |det| over the first independent outputs: the free ones, by PyMC's conventions."""
+    if jacobian.shape[0] == jacobian.shape[1]:
+        return np.linalg.slogdet(jacobian)[1]
     basis, total = np.zeros((0, len(jacobian))), 0.0
     for row in jacobian.T:
         rest = row - basis.T @ (basis @ row)
@@ -48,7 +51,7 @@ def _numerical_log_det(backward: Callable[[Array], Array], x: Array, simple: boo
 
 
 def transform_fault(density: Density, v: Free, x: Array, naturals: Sequence[Array]) -> str | None:
-    """What is wrong with the transform of ``v`` at the points ``x``, if anything."""
+    """What is wrong with the transform of ``v`` at the points ``x``, or ``UNCHECKED``."""
     if v.forward is None or v.backward is None or v.circular or len(v.columns) == 0:
         return None
     backward, u = v.backward, x[:DRAWS, v.part]
@@ -65,8 +68,9 @@ def transform_fault(density: Density, v: Free, x: Array, naturals: Sequence[Arra
         return lambda p: backward(p.reshape(len(p), *v.shape), *fixed)[0].reshape(len(p), -1)
 
     simple = elementwise(at(0), u[0], np.array(0.1))
-    if not simple and u.shape[1] > LARGEST:
-        return None
+    custom = not type(density.graphs.transforms[v.index]).__module__.startswith("pymc.")
+    if not simple and u.shape[1] > (LARGEST_CUSTOM if custom else LARGEST):
+        return UNCHECKED if custom else None
     claimed = Function(density.graphs.transform(v.index, "log_jac_det"))(shaped, *given)[0]
     found = [_numerical_log_det(at(row), u[row], simple) for row in range(len(u))]
     error = claimed.reshape(len(u), -1).sum(1) - found

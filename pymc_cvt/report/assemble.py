@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_cvt.report.findings import draw_faults, poor_chains, resolution
+from pymc_cvt.report.findings import blind_spots, draw_faults, poor_chains, resolution
 from pymc_cvt.report.legend import Legend
 from pymc_cvt.report.result import CVTResult, Finding, decide
 from pymc_cvt.report.text import counted
@@ -86,6 +86,7 @@ def assemble(
         findings += draw_faults(evidence, legend, alpha) + poor_chains(evidence, legend)
         pvalue, table = evidence.pvalue, _table(evidence, legend)
         identities, detail = _identities(evidence, legend), _detail(evidence, legend)
+        findings = findings or blind_spots(evidence, legend, tolerance)
         if not findings:
             notes.insert(0, resolution(evidence, legend))
     verdict, pvalue, findings = decide(findings, pvalue, alpha)

@@ -52,6 +52,13 @@ def of_outcome(name: str, family: "Conditional", outcome: "Outcome") -> list[Fin
             "Compare the bounds of the two. Posteriors are affected if the density's are wrong."
         )
         findings.append(Finding(name, "density", f"{name}: {message}"))
+    harmless = "Posteriors are not affected, but predictions are."
+    if outcome.missing > 10 * IMPOSSIBLE * outcome.drawn:
+        message = f"{outcome.missing / outcome.drawn:.1%} of its generator's draws are NaN."
+        findings.append(Finding(name, "density", f"{name}: {message} {harmless}"))
+    if outcome.frozen and not outcome.point_masses:
+        message = "its generator repeats the same draws. Use the `rng` that it is given."
+        findings.append(Finding(name, "density", f"{name}: {message} {harmless}"))
     for move, error in outcome.gradients.items():
         # Nothing follows the gradient in a constant.
         if error and (move is None or move.parents or not family.parents):
@@ -67,6 +74,16 @@ def of_outcome(name: str, family: "Conditional", outcome: "Outcome") -> list[Fin
             )
             findings.append(Finding(name, "gradient", f"{name}: {message}"))
     return findings
+
+
+def limits(name: str, outcome: "Outcome") -> list[str]:
+    """Notes on what a variable's trials left out."""
+    notes = [f"{name}: its point masses were tested through its parameters only."]
+    notes *= outcome.point_masses
+    if (lost := 1 - outcome.usable / outcome.offered) > 0.05:
+        reason = "their parameters were extreme or gave no finite density"
+        notes.append(f"{name}: {lost:.0%} of the draws were left out, because {reason}.")
+    return notes
 
 
 def of_identities(

@@ -15,6 +15,8 @@ from pymc_cvt.stein.mixing import ENOUGH_DRAWS, WORST_RHAT
 from pymc_cvt.stein.tally import DRAW
 
 MOST_PER_VARIABLE = 3
+# A scalar counts as untested if errors this large in both its mean and its sd would pass.
+BLIND_SHIFT, BLIND_WIDTH = 2, 0.5
 
 # What it means if a term's mean is negative, and if it is positive.
 _MEANING = {
@@ -208,14 +210,30 @@ def poor_chains(evidence: Evidence, legend: Legend) -> list[Finding]:
     ]
 
 
+def blind_spots(evidence: Evidence, legend: Legend, tolerance: float) -> list[Finding]:
+    """Findings for scalars that were tested so weakly that even a gross error would pass."""
+    sizes, steps = evidence.sizes, evidence.tally.standard.scored.steps
+    shift, width = sizes["mean_shift_detectable"], sizes["sd_ratio_detectable"]
+    whole = sizes.index.isin(steps.index[steps.whole])
+    blind = (shift > BLIND_SHIFT + tolerance) & (whole | (width > BLIND_WIDTH + tolerance))
+    blind &= legend.selected & (evidence.mixing.sd > 0)
+    columns = pd.Series(shift[blind].sort_values(ascending=False).index)
+    reason = "the density barely links the values drawn: an error under {} sd would go unseen"
+    return [
+        untested(legend.owners[c], reason.format(_about(shift[c])), legend.name(c))
+        for c in columns.groupby(legend.owners[columns], sort=False).first()
+    ]
+
+
 def resolution(evidence: Evidence, legend: Legend) -> str:
     """The smallest errors that the check would have found."""
-    rare = np.setdiff1d(
-        evidence.tally.standard.scored.steps.index, np.flatnonzero(evidence.tally.joint)
-    )
-    sizes = evidence.sizes[evidence.tested & legend.selected]
-    sizes = sizes.drop(rare, errors="ignore") if len(sizes.index.difference(rare)) else sizes
+    steps, sizes = evidence.tally.standard.scored.steps, evidence.sizes
+    usable = evidence.tested & legend.selected
+    varying = usable & (evidence.mixing.sd > 0)
+    sizes = sizes[varying if varying.any() else usable]
     shift, width = sizes["mean_shift_detectable"], sizes["sd_ratio_detectable"]
+    # The sd of a binary value follows from its mean.
+    width = width.where(~sizes.index.isin(steps.index[steps.whole]), np.maximum(width, shift / 2))
     words = (
         f"Smallest detectable error: about {_about(shift.median())} posterior sd in a mean, "
         f"or {_about(100 * width.median())}% in an sd"

@@ -108,8 +108,9 @@ class _Tests:
         self.dof = degrees_of_freedom(tally.counts, self.mixing.time)
 
         steps = tally.standard.scored.steps
+        moved = ((steps.up + steps.down) * steps.length).sum(0) / steps.size
         self.gain = np.ones(len(tested))
-        self.gain[steps.index] = (steps.up + steps.down).sum(0) / (2 * self.counts.sum())
+        self.gain[steps.index] = moved / (2 * self.counts.sum())
         self.slope = tally.sums[SLOPE].sum(0, dtype=float) / self.counts.sum()
         self.variance_ratio = self._variance_ratio()
         # Draws that never moved have the width of their step, or no width at all.
@@ -213,7 +214,8 @@ class _Tests:
     def sizes(self, location: Mean, scale: Mean, alpha: float) -> pd.DataFrame:
         """Errors of the mean and the sd: exact for Gaussian targets, indicative far from them."""
         at = self.columns
-        per_score, ratio = (self.target_sd / self.gain)[at], np.sqrt(self.variance_ratio[at])
+        per_score = np.where(self.gain > 0, self.target_sd / self.gain, 0)[at]
+        ratio = np.sqrt(self.variance_ratio[at])
         level = alpha * SHARES["location"] / max(len(self.voters), 1)
         reach = -special.stdtrit(self.dof, level / 2) + special.ndtri(0.9)
         shift_mcse = location.mcse * per_score

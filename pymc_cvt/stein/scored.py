@@ -20,26 +20,28 @@ class Steps:
     Attributes
     ----------
     index, size : ndarray, shape (k,)
-        Each coordinate and the length of its step.
+        Each coordinate and the usual length of its step.
     partner : ndarray, shape (k,)
         The coordinate that steps the other way to keep a total fixed, or else ``index``.
     whole : ndarray of bool, shape (k,)
         Whether the coordinate takes whole numbers only.
-    up, down : ndarray, shape (draw, k)
+    length, up, down : ndarray, shape (draw, k)
+        The length may vary at random, but never with the draw.
     """
 
     index: Array = field(default_factory=lambda: np.empty(0, int))
     size: Array = field(default_factory=lambda: np.empty(0))
     partner: Array = field(default_factory=lambda: np.empty(0, int))
     whole: Array = field(default_factory=lambda: np.empty(0, bool))
+    length: Array = field(default_factory=lambda: np.empty((0, 0)))
     up: Array = field(default_factory=lambda: np.empty((0, 0)))
     down: Array = field(default_factory=lambda: np.empty((0, 0)))
 
-    def weights(self, rows: Array) -> tuple[Array, Array]:
-        """``up`` and ``down`` at the given draws."""
+    def at(self, rows: Array) -> Array:
+        """``up``, ``down``, and ``length`` over ``size``, at the given draws."""
         if self.index.size == 0:
-            return np.empty((len(rows), 0)), np.empty((len(rows), 0))
-        return self.up[rows], self.down[rows]
+            return np.empty((3, len(rows), 0))
+        return np.array([self.up[rows], self.down[rows], self.length[rows] / self.size])
 
 
 @dataclass(frozen=True)

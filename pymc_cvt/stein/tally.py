@@ -68,7 +68,7 @@ class Standard:
     def __call__(self, x: Array, s: Array, rows: Array) -> tuple[Array, Array, Array]:
         """Standardised draws and scores, and which usable coordinates were not finite."""
         steps = self.scored.steps
-        s[:, steps.index] = np.subtract(*self.scored.steps.weights(rows)) / steps.size
+        s[:, steps.index] = np.subtract(*steps.at(rows)[:2]) / steps.size
         x -= self.centre
         x /= self.scale
         s *= self.scale
@@ -110,9 +110,9 @@ class Fields:
         sums[GIVEN_LOCATION, :, :dim] = batches @ s
         sums[GIVEN_SCALE, :, :dim] = batches @ (linear[:, :dim] * s) + sums[SLOPE, :, :dim]
 
-        up, down = self.steps.weights(rows)
-        above = self.marginals.at(z[:, stepped] + self.step / 2, stepped) / self.step
-        below = self.marginals.at(z[:, stepped] - self.step / 2, stepped) / self.step
+        up, down, stretch = self.steps.at(rows)
+        above = self.marginals.at(z[:, stepped] + stretch * self.step / 2, stepped) / self.step
+        below = self.marginals.at(z[:, stepped] - stretch * self.step / 2, stepped) / self.step
         sums[FIELDS][..., stepped] = batches @ (up * above - down * below)
         sums[SLOPE][:, stepped] = batches @ ((up + down) / 2 * (above[1] - below[1]))
         sums[LINEAR][:, stepped] = batches @ ((above[1] + below[1]) / 2 * self.step)

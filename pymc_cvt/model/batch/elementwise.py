@@ -13,7 +13,6 @@ from scipy import special
 from pymc_cvt.model.batch.program import Kernel, Program, kernel_for
 from pymc_cvt.stein.blocks import Array
 
-
 SHORT_AXIS = 16
 
 

@@ -48,6 +48,9 @@ def _draw(op: RandomVariable, node: Apply) -> Kernel:
         if not draws:
             raise refusal
         made = np.array(list(draws.values()), dtype)
+        if shape is not None and op.ndim_supp == 0 and made.shape[1:] != shape:
+            # A generator that ignores `size` gives all elements the same draw.
+            made = np.array([np.broadcast_to(draw, shape) for draw in made])
         out = np.full((len(rngs), *made.shape[1:]), np.nan if dtype.kind == "f" else NO_DRAW, dtype)
         out[list(draws)] = made
         return [rngs, out]
@@ -70,8 +73,8 @@ class Generator:
     ) -> None:
         self._rng = rng
         seeds = [v for v in ancestors([graph]) if isinstance(v.type, RandomType) and not v.owner]
-        self._seeds, self._compiled = len(seeds), any(op.info.as_while for op in _scans_in([graph]))
-        if self._compiled:
+        self._seeds, self.compiled = len(seeds), any(op.info.as_while for op in _scans_in([graph]))
+        if self.compiled:
             # Rejection sampling takes a different number of steps in every row.
             fresh = {seed: pytensor.shared(rng.spawn(1)[0]) for seed in seeds}
             options = {"mode": Mode("py", "fast_compile"), "random_seed": False}
@@ -85,7 +88,7 @@ class Generator:
     def __call__(self, inputs: Sequence[Array], rows: int) -> Array:
         """``rows`` independent draws, as floats."""
         seeds = (
-            [np.zeros(rows)] if self._compiled else [batched(self._rng).repeat(rows)] * self._seeds
+            [np.zeros(rows)] if self.compiled else [batched(self._rng).repeat(rows)] * self._seeds
         )
         draws = self._run(*inputs, *seeds)[0]
         draws = np.broadcast_to(draws, (rows, *draws.shape[1:]))

@@ -9,15 +9,17 @@ double precision.
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from functools import partial, singledispatch
+from functools import lru_cache, partial, singledispatch
 from typing import Any
 
 import numpy as np
+import pytensor
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
+from pytensor.graph.utils import MethodNotDefined
 from pytensor.tensor.random.type import RandomType
 
 from pymc_cvt.stein.blocks import Array
@@ -44,6 +46,13 @@ def batched(value: Any) -> Array:
     return box
 
 
+@lru_cache(32)
+def _compiled(node: Apply) -> Callable:
+    """For an Op that exists only in compiled form."""
+    inputs = [variable.type() for variable in node.inputs]
+    return pytensor.function(inputs, node.op.make_node(*inputs).outputs, on_unused_input="ignore")
+
+
 def _perform(node: Apply, *values: Array) -> list[Array]:
     """Run the node's own implementation on each draw."""
     values = tuple(
@@ -60,7 +69,11 @@ def _perform(node: Apply, *values: Array) -> list[Array]:
             inputs = [
                 v[row % len(v)] if v.dtype == object else v[row % len(v), ...] for v in values
             ]
-            node.op.perform(node, inputs, cells)
+            try:
+                node.op.perform(node, inputs, cells)
+            except (NotImplementedError, MethodNotDefined):
+                with ONE_AT_A_TIME:
+                    cells = [[value] for value in _compiled(node)(*inputs)]
             draws.append([batched(cell[0]) for cell in cells])
     return [
         np.concatenate(output) if len(output) > 1 else output[0]

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply, Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
@@ -18,7 +19,7 @@ from pymc_cvt.model import internals
 from pymc_cvt.model.batch.evaluate import Function
 from pymc_cvt.model.batch.generators import Generator
 from pymc_cvt.model.batch.program import Program
-from pymc_cvt.model.graphs import gradients, plain_inputs, simplified
+from pymc_cvt.model.graphs import gradients, plain_inputs, simplified, uses
 from pymc_cvt.stein.blocks import Array
 
 
@@ -154,6 +155,16 @@ class Conditional:
     @cached_property
     def _generator(self) -> Generator:
         return Generator(self._inputs, self._graph, self._rng)
+
+    @property
+    def draws_slowly(self) -> bool:
+        """Whether the generator works one draw at a time, as rejection sampling does."""
+        return self._generator.compiled
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the log density is itself random, and so no density."""
+        return uses(self._density[1], RandomVariable)
 
     def natural_draws(self, parameters: Sequence[Array], rows: int) -> Array:
         """A draw for each row, on the variable's own scale."""

@@ -159,8 +159,11 @@ class Forward:
         count = min(
             self.rows, max(TRIAL_ELEMENTS // max(value.size, 1), FEWEST_WIDE if wide else FEWEST)
         )
+        if family.draws_slowly:
+            count = min(count, FEWEST)
+        confined = rv in self.model.observed_RVs or self.model.rvs_to_transforms[rv] is not None
         for rows in split(np.arange(count), BLOCK_ELEMENTS // size):
-            trial = Trial(family, self._parent_values(rv, rows), len(rows), outcome)
+            trial = Trial(family, self._parent_values(rv, rows), len(rows), outcome, confined)
             if trial.valid.any():
                 try_in_value(trial, self.rng)
                 try_in_parameters(trial, self._parent_values(rv, rows + self.rows // 2), self.rng)
@@ -223,6 +226,10 @@ class Forward:
                 x[:, v.part] = self.rng.normal(size=x[:, v.part].shape)
             if fault := transform_fault(density, v, x, naturals):
                 yield v.name, fault
+
+    def is_empty(self, rv: Variable) -> bool:
+        """Whether ``rv`` has values, and they have no elements."""
+        return self.known[rv].size == 0
 
     def is_flat(self, rv: Variable) -> bool:
         """Whether ``rv`` has an improper flat prior, about which nothing can be wrong."""

@@ -36,6 +36,8 @@ def _smooth_and_multivariate(trial: Trial, rng: np.random.Generator) -> bool:
     """Whether the density follows its gradient in every direction near the pilots."""
     if trial.pilots.shape[3] == 1 or trial.discrete:
         return False
+    if trial.confined and (0 <= trial.pilots.min() < SHORT * np.median(trial.frame.scale)):
+        return False  # It may have a wall at 0 that the density does not state.
     for y in trial.pilots:
         move = 2 * SHORT * trial.frame.scale * rng.choice([-1, 1], y.shape)
         slope = ((_score(trial, y) + _score(trial, y + move)) * move).sum(2, keepdims=True) / 2
@@ -50,6 +52,9 @@ def _count_impossible(trial: Trial, y: Array, logp: Array) -> None:
     lost = trial.valid & ~(logp > -np.inf) & np.isfinite(y).all(2, keepdims=True)
     if lost.any() and not trial.discrete:
         lost &= ~(trial.logp(y + HAIR * (trial.frame.centre - y)) > -np.inf)
+        lost &= (np.abs(y) > 1e-300).all(2, keepdims=True)
+    if not trial.discrete:
+        trial.outcome.missing += int((trial.valid & np.isnan(y).any(2, keepdims=True)).sum())
     trial.outcome.impossible += int(lost.sum())
     trial.outcome.drawn += int(trial.valid.sum())
 
@@ -61,14 +66,17 @@ def _flows(trial: Trial, rng: np.random.Generator, smooth: bool) -> dict[str, Fl
     _count_impossible(trial, y, here)
     point = trial.on_a_point(y, here)
     trial.outcome.point_masses |= bool((point & trial.valid).mean() > 0.01)
-    here[point | ~np.isfinite(here)] = np.nan
-    rise, fall = (trial.logp(y + way * step) - here for way in (1, -1))
+    here[point | ~np.isfinite(here) | ~trial.within(y)] = np.nan
+    rise, fall = (
+        np.where(trial.within(there), trial.logp(there), -np.inf) - here
+        for there in (y + step, y - step)
+    )
     flows = value_flows(z, frame(frame.centre + step), weight(rise), weight(fall), trial.shape)
     flows["balance"] = balance(rise) + balance(fall)
     if smooth:
         # In the limit of short steps, one gradient moves every element by itself.
-        lean = np.nan_to_num(_score(trial, y) * frame.scale) * SHORT
-        short = value_flows(z, np.full(z.shape, SHORT), weight(lean), weight(-lean), trial.shape)
+        lean = np.nan_to_num(_score(trial, y) * frame.scale) * SHORT / 4
+        short = value_flows(z, np.full(z.shape, SHORT), 0.5 + lean, 0.5 - lean, trial.shape)
         flows |= {f"{name} by element": flow.times(1 / SHORT) for name, flow in short.items()}
     return flows
 

@@ -18,6 +18,8 @@ TAME = 1e9
 # A move this small, in units of the spread, tells rounding and point masses from the density.
 HAIR = 1e-7
 GRADIENT_DRAWS = 32
+# With this many draws each element gets a range of its own.
+RANGE_DRAWS = 50
 
 type Parameters = Sequence[Array]
 
@@ -40,17 +42,24 @@ class Outcome:
         For each move and identity, the flow of each block.
     gradients : dict
         The `slope_error` along each move, or 0.
-    usable, drawn, impossible : int
-        Units with sound parameters, the values drawn for them, and those that had no density.
+    offered, usable : int
+        All units, and those with sound parameters.
+    drawn, impossible, missing : int
+        The values drawn for usable units, those that had no density, and those that were NaN.
+    frozen : bool
+        Whether the generator repeats itself.
     """
 
     flows: dict[tuple[Move | None, str], list[Flow]] = field(
         default_factory=lambda: defaultdict(list)
     )
     gradients: dict[Move | None, float] = field(default_factory=dict)
+    offered: int = 0
     usable: int = 0
     drawn: int = 0
     impossible: int = 0
+    missing: int = 0
+    frozen: bool = False
     point_masses: bool = False
     units: int = 1
 
@@ -71,11 +80,15 @@ class Trial:
     ----------
     valid : ndarray of bool, shape (draw, unit, 1)
         The units to use. This depends on the pilots alone, so it biases nothing.
+    confined : bool
+        Whether the density is only ever evaluated where the generator draws, as it is at data or
+        behind a transform. Its formula may then leave out fixed bounds.
     """
 
     def __init__(
-        self, family: Conditional, parents: Parameters, rows: int, outcome: Outcome
+        self, family: Conditional, parents: Parameters, rows: int, outcome: Outcome, confined: bool
     ) -> None:
+        self.confined = confined
         self.family, self.parents, self.rows, self.outcome = family, parents, rows, outcome
         self.theta = family.parameters_at(parents)
         pilots = np.array([family.draws(self.theta, rows) for _ in range(PILOTS)])
@@ -85,7 +98,11 @@ class Trial:
         self.units = outcome.units = self._count_units(pilots[0], pilots[1])
         self.pilots = pilots.reshape(PILOTS, rows, self.units, -1)
         self.frame = Frame.of(self.pilots, self.discrete)
-        self.valid = self._tame() & self.possible(self.theta)
+        self.valid = self._resolved() & self.possible(self.theta)
+        axes = (0, 1) if rows >= RANGE_DRAWS else None
+        self._range = np.fmin.reduce(self.pilots, axes), np.fmax.reduce(self.pilots, axes)
+        outcome.offered += self.valid.size
+        outcome.frozen = not self.discrete and rows > 1 and np.array_equal(pilots[0], pilots[1])
         outcome.usable += int(self.valid.sum())
 
     def _count_units(self, first: Array, second: Array) -> int:
@@ -102,22 +119,34 @@ class Trial:
                 return 1
         return units
 
-    def _tame(self) -> Array:
-        """The units whose density can be computed well, which very vague priors often prevent."""
+    def _resolved(self) -> Array:
+        """The units whose values rounding does not spoil, as very vague priors can make it."""
         centre, scale = np.abs(self.frame.centre), self.frame.scale
         resolved = (scale > centre / TAME + 1e-30) | (scale == 0)
-        tame = (resolved & (centre + scale < (TAME if self.discrete else 1e30))).all(
-            2, keepdims=True
-        )
-        limit = TAME * np.fmax(1, np.median(_flat(scale), axis=1, keepdims=True))
-        for value in map(_flat, self.theta):
-            wild = np.isnan(value) | (np.isfinite(value) & (np.abs(value) > limit))
-            tame &= ~by_row(wild.any(1), tame)
-        return tame
+        resolved &= centre + scale < (TAME if self.discrete else 1e30)
+        resolved = resolved.all(2, keepdims=True)
+        if self.pilots.shape[3] > 1 and not self.discrete:
+            # An explosive series is resolved against its own spread, but its increments are not.
+            y = self.pilots[0]
+            jitter = 1 + 1e-12 * (-1) ** np.arange(y.shape[2])
+            resolved &= np.abs(self.logp(y * jitter) - self.logp(y)) < 0.01
+        return resolved
 
     def possible(self, theta: Parameters) -> Array:
-        """The units at which some pilot has a density under ``theta``."""
-        return np.any([np.isfinite(self.logp(pilot, theta)) for pilot in self.pilots[:2]], axis=0)
+        """The units at which ``theta`` is not extreme, and gives some pilot a density."""
+        found = np.any([np.isfinite(self.logp(pilot, theta)) for pilot in self.pilots[:2]], axis=0)
+        scale = np.median(_flat(self.frame.scale), axis=1, keepdims=True)
+        for size in map(np.abs, map(_flat, theta)):
+            huge = np.isnan(size) | (np.isfinite(size) & (size > TAME * np.fmax(scale, 1)))
+            tiny = (size > 0) & (size < np.fmin(scale, 1) / TAME)
+            found &= ~by_row(huge.any(1) | tiny.all(1), found)
+        return found
+
+    def within(self, values: Array) -> Array:
+        """Whether units lie in the range of all pilots, if the variable is confined to it."""
+        if not self.confined:
+            return np.ones(self.valid.shape, bool)
+        return ((values >= self._range[0]) & (values <= self._range[1])).all(2, keepdims=True)
 
     def shaped(self, values: Array) -> Array:
         """Values in the variable's own shape."""
