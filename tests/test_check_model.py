@@ -276,6 +276,11 @@ BUGS = {
         "transform",
         ["Jacobian"],
     ),
+    "quadrature, no bound stated": (
+        lambda: custom(lambda y, m, s: -s * y, None),
+        "density",
+        ["sigma", "are affected"],
+    ),
     "quadrature": (lambda: custom(unnormalised, random=None), "density", ["sigma", "are affected"]),
     "quadrature, constant": (
         lambda: custom(lambda *args: normal_logp(*args) + 1, random=None),
@@ -305,6 +310,7 @@ def test_bug_is_named(kind):
             "y",
             "random",
         ),
+        (lambda: custom(lambda y, m, s: normal_logp(y, 0, s) + np.log(2), None), "y", "only its"),
         (lambda: custom(random=None), "y", "only its normalisation"),
         (lambda: pm.ICAR("y", W=1 - np.eye(3, dtype=int)), "y", "generator"),
     ],

@@ -15,8 +15,8 @@ from pymc_cvt.stein.mixing import ENOUGH_DRAWS, WORST_RHAT
 from pymc_cvt.stein.tally import DRAW
 
 MOST_PER_VARIABLE = 3
-# A scalar counts as untested if errors this large in both its mean and its sd would pass.
-BLIND_SHIFT, BLIND_WIDTH = 2, 0.5
+# A scalar in the difference form counts as untested if its mean could be this many sd off unseen.
+BLIND = 2
 
 # What it means if a term's mean is negative, and if it is positive.
 _MEANING = {
@@ -202,7 +202,9 @@ def poor_chains(evidence: Evidence, legend: Legend) -> list[Finding]:
         faults.append(
             (split, f"the chains disagree (R-hat {rhat:.3f}, above {WORST_RHAT}). {advice}")
         )
-    if (ess := mixing.ess[slowest]) < ENOUGH_DRAWS:
+    # The least of many noisy estimates is too low, by at least this factor near the limit.
+    luck = np.exp(0.08 * np.sqrt(2 * np.log(columns.size)))
+    if (ess := mixing.ess[slowest]) < ENOUGH_DRAWS / luck:
         size = f"about {ess:.0f}, under {ENOUGH_DRAWS}"
         faults.append((slowest, f"the effective sample size is {size}. Draw more samples."))
     return [
@@ -213,9 +215,8 @@ def poor_chains(evidence: Evidence, legend: Legend) -> list[Finding]:
 def blind_spots(evidence: Evidence, legend: Legend, tolerance: float) -> list[Finding]:
     """Findings for scalars that were tested so weakly that even a gross error would pass."""
     sizes, steps = evidence.sizes, evidence.tally.standard.scored.steps
-    shift, width = sizes["mean_shift_detectable"], sizes["sd_ratio_detectable"]
-    whole = sizes.index.isin(steps.index[steps.whole])
-    blind = (shift > BLIND_SHIFT + tolerance) & (whole | (width > BLIND_WIDTH + tolerance))
+    shift = sizes["mean_shift_detectable"]
+    blind = sizes.index.isin(steps.index) & (shift > BLIND + tolerance)
     blind &= legend.selected & (evidence.mixing.sd > 0)
     columns = pd.Series(shift[blind].sort_values(ascending=False).index)
     reason = "the density barely links the values drawn: an error under {} sd would go unseen"

@@ -15,7 +15,7 @@ from pymc_cvt.model.density import Density
 from pymc_cvt.model.generative.conditional import Conditional
 from pymc_cvt.model.generative.in_parameters import moves_of, try_in_parameters
 from pymc_cvt.model.generative.in_value import try_in_value
-from pymc_cvt.model.generative.trial import Outcome, Trial
+from pymc_cvt.model.generative.trial import Outcome, Trial, by_row
 from pymc_cvt.model.graphs import Graphs
 from pymc_cvt.model.inputs import as_model
 from pymc_cvt.model.trace import Trace, read_rows
@@ -53,6 +53,12 @@ class Masses:
     values: Array
     errors: Array
     names: list[str]
+
+
+def _implausibility(masses: Array) -> tuple[bool, bool, float]:
+    """Ranks the log masses and errors on a support: best if they converge, agree and are 0."""
+    values, errors = np.nan_to_num(masses, nan=np.inf)
+    return not (errors < 0.01).all(), not np.ptp(values) < 0.01, np.abs(values).max()
 
 
 class Forward:
@@ -184,19 +190,21 @@ class Forward:
         if not 0 < value.size <= QUADRATURE_SIZE or family.logp(value, draws[0]).size != value.size:
             return None
 
-        counts = rv in self.model.observed_RVs and not (value % 1).any()
+        # A density of data need not state its support, so each usual one that holds them is tried.
+        supports = [(-np.inf, np.inf, family.discrete)]
+        if rv in self.model.observed_RVs:
+            kinds = {family.discrete, not (value % 1).any()}
+            bounds = (-np.inf, np.inf), (0, np.inf), (0, 1)
+            fits = [(a, b) for a, b in bounds if a <= value.min() and value.max() <= b]
+            supports = [(*pair, whole) for pair in fits for whole in kinds]
 
-        def mass(theta: list[Array]) -> tuple[float, float]:
+        def mass(theta: list[Array], low: float, high: float, whole: bool) -> tuple[float, float]:
             def logp(x: Array) -> Array:
-                values = np.broadcast_to(
-                    x.reshape(-1, *[1] * (value.ndim - 1)), (len(x), *value.shape[1:])
-                )
-                return family.logp(values, theta).reshape(len(x), -1)[:, 0]
+                values = np.broadcast_to(by_row(x, value), (len(x), *value.shape[1:]))
+                terms = family.logp(values, theta).reshape(len(x), -1)[:, 0]
+                return np.where((low <= x) & (x <= high), terms, -np.inf)
 
-            # Whole-numbered data may be counts with a float dtype, so they may be summed too.
-            ways = [True] if family.discrete else [False, True] if counts else [False]
-            found = [log_mass(logp, float(value.flat[0]), whole) for whole in ways]
-            return min(found, key=lambda one: np.nan_to_num(abs(one[0]), nan=np.inf))
+            return log_mass(logp, float(value.flat[0]), whole)
 
         settings, names = list(draws), []
         for move in moves_of(family):
@@ -208,7 +216,8 @@ class Forward:
                     ]
                 )
                 names.append(", ".join(move.parents))
-        values, errors = np.array([mass(theta) for theta in settings]).T
+        found = [np.array([mass(theta, *one) for theta in settings]).T for one in supports]
+        values, errors = min(found, key=_implausibility)
         return Masses(values, errors, names)
 
     def transform_faults(self) -> Iterator[tuple[str, str]]:

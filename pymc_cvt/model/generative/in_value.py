@@ -53,8 +53,8 @@ def _count_impossible(trial: Trial, y: Array, logp: Array) -> None:
     if lost.any() and not trial.discrete:
         lost &= ~(trial.logp(y + HAIR * (trial.frame.centre - y)) > -np.inf)
         lost &= (np.abs(y) > 1e-300).all(2, keepdims=True)
-    if not trial.discrete:
-        trial.outcome.missing += int((trial.valid & np.isnan(y).any(2, keepdims=True)).sum())
+    if not trial.discrete and y.shape[2] == 1:
+        trial.outcome.missing += int((trial.valid & np.isnan(y)).sum())
     trial.outcome.impossible += int(lost.sum())
     trial.outcome.drawn += int(trial.valid.sum())
 
