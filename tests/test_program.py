@@ -61,6 +61,9 @@ GRAPHS = {
     ),
     "batched products": lambda m, v, k: pt.stack([m, m**2]) @ pt.stack([m.T, DATA.T]) @ DATA,
     "cholesky": lambda m, v, k: pm.logp(pm.MvNormal.dist(v[:3], gram(m)), DATA.T),
+    "large factor": lambda m, v, k: pm.logp(
+        pm.MvNormal.dist(v[0], np.eye(70) + v[1] ** 2 * np.tri(70) @ np.tri(70).T), np.ones(70)
+    ),
     "fixed factor": lambda m, v, k: pm.logp(
         pm.MvNormal.dist(v[:3], DATA @ DATA.T + np.eye(3)), m.T
     ),

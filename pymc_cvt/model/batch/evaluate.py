@@ -25,7 +25,8 @@ class Function:
 
     def __init__(self, program: Program) -> None:
         self._run = program.bind()
-        self._elements = MOST_ELEMENTS if program.loops else BLOCK_ELEMENTS
+        self._usual = MOST_ELEMENTS if program.loops else BLOCK_ELEMENTS
+        self._limit = MOST_ELEMENTS if program.multiplies_data else 3 * BLOCK_ELEMENTS
         self._blank: list[Array] = []
         self._sizes: list[int] = []
 
@@ -43,7 +44,7 @@ class Function:
                 first = self._run(*(value[:1] for value in inputs), sizes=self._sizes)
             self._blank = [np.full(output.shape, np.nan) for output in first]
         largest = max(self._sizes, default=1) + 1
-        most = max(self._elements // largest, min(FEWEST_DRAWS, MOST_ELEMENTS // largest))
+        most = max(self._usual // largest, min(FEWEST_DRAWS, self._limit // largest))
         outputs = [np.empty((draws, *blank.shape[1:])) for blank in self._blank]
 
         blocks = split(np.arange(draws), most) if draws else []
@@ -74,7 +75,7 @@ class Compiled(Program):
         compile_kwargs: dict[str, Any],
     ) -> None:
         options = {"on_unused_input": "ignore", "allow_input_downcast": True, **compile_kwargs}
-        self.loops = False
+        self.loops = self.multiplies_data = False
         self._function = pm.compile(inputs, outputs, **options)
 
     def bind(self, *given: Array) -> Any:

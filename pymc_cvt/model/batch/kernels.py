@@ -21,7 +21,6 @@ from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
-from scipy import linalg
 
 from pymc_cvt.model.batch.elementwise import double
 from pymc_cvt.model.batch.program import Kernel, Program, kernel_for, runner
@@ -250,24 +249,30 @@ def _cholesky(op: Cholesky, node: Apply) -> Kernel:
     return kernel
 
 
+def _substitute(a: Array, b: Array, lower: bool) -> Array:
+    """Solve triangular systems by halves. Unlike SciPy's solver, this frees the interpreter."""
+    if (size := a.shape[1]) <= 32:
+        a = np.tril(a) if lower else np.triu(a)
+        return np.linalg.inv(a) @ b if b.shape[2] > size else np.linalg.solve(a, b)
+    first, second = (slice(size // 2), slice(size // 2, None))[:: 1 if lower else -1]
+    x = np.empty((max(len(a), len(b)), *b.shape[1:]))
+    x[:, first] = _substitute(a[:, first, first], b[:, first], lower)
+    rest = b[:, second] - a[:, second, first] @ x[:, first]
+    x[:, second] = _substitute(a[:, second, second], rest, lower)
+    return x
+
+
 @kernel_for.register(SolveTriangular)
 def _solve_triangular(op: SolveTriangular, node: Apply) -> Kernel:
     def kernel(a: Array, b: Array) -> Array | None:
-        size = a.shape[1]
-        if op.unit_diagonal or not a.diagonal(0, 1, 2).all() or (len(a) > 1 and size > 40):
+        size, diagonal = a.shape[1], a.diagonal(0, 1, 2)
+        if op.unit_diagonal or not (diagonal.all() and np.isfinite(diagonal).all() and b.size):
             return None
-        if len(a) == 1:
-            sides = b.swapaxes(0, 1)
-            x = linalg.solve_triangular(
-                a[0], sides.reshape(size, -1), lower=op.lower, check_finite=False
-            )
-            return x.reshape(sides.shape).swapaxes(0, 1)
-        x = np.array(_padded(_expand(b, len(a)).reshape(len(a), size, -1), 3), float)
-        for i in range(size) if op.lower else reversed(range(size)):
-            known = slice(i) if op.lower else slice(i + 1, None)
-            x[:, i] -= np.einsum("dk,dkj->dj", a[:, i, known], x[:, known])
-            x[:, i] /= a[:, i, i, None]
-        return x.reshape(len(a), *b.shape[1:])
+        if len(a) > 1:
+            return _substitute(a, b.reshape(len(b), size, -1), op.lower).reshape(-1, *b.shape[1:])
+        sides = b.swapaxes(0, 1)
+        x = _substitute(a, sides.reshape(1, size, -1), op.lower)
+        return x.reshape(sides.shape).swapaxes(0, 1)
 
     return kernel
 

@@ -20,6 +20,7 @@ from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.graph.utils import MethodNotDefined
+from pytensor.tensor.math import Dot
 from pytensor.tensor.random.type import RandomType
 
 from pymc_cvt.stein.blocks import Array
@@ -112,7 +113,7 @@ class Program:
         outputs: Sequence[Variable],
         given: Sequence[Variable] = (),
     ) -> None:
-        self._arity, self.loops = len(inputs), False
+        self._arity, self.loops, self.multiplies_data = len(inputs), False, False
         self._sources: list[Variable | None] = [None] * (len(inputs) + len(given))
         self._varying = set(range(len(inputs)))
         self._once: list[tuple[Callable, list[int], list[int]]] = []
@@ -139,6 +140,8 @@ class Program:
                 )
                 continue
             self.loops |= isinstance(node.op, HasInnerGraph)
+            one_sided = len(self._varying.intersection(reads)) == 1
+            self.multiplies_data |= isinstance(node.op, Dot) and one_sided
             writes = [slot(variable) for variable in node.outputs]
             varies = not self._varying.isdisjoint(reads)
             self._varying.update(writes if varies else ())
