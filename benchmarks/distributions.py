@@ -50,7 +50,7 @@ SETTINGS = {
         )
         for dt in (0.1, 1.0)
     ],
-    "ExGaussian": [dict(mu=0.0, sigma=1.0, nu=2.0), dict(mu=5.0, sigma=3.0, nu=0.1)],
+    "ExGaussian": [dict(mu=0.0, sigma=1.0, nu=2.0), dict(mu=5.0, sigma=3.0, nu=0.1, size=10)],
     "Exponential": [dict(lam=2.0), dict(scale=300.0)],
     "GARCH11": [
         dict(omega=0.5, alpha_1=0.2, beta_1=0.3, initial_vol=1.0, steps=8),

@@ -19,6 +19,10 @@ WORKERS = min(4, os.cpu_count() or 1)
 _THREAD_NAME = "pymc_cvt"
 _thread_pools = cache(ThreadpoolController)
 
+# Freeing one large, untouched block teaches glibc to keep the memory of smaller ones, instead of
+# returning it to the system and faulting it in again for every temporary.
+np.empty(30_000_000, np.uint8)
+
 
 @contextmanager
 def numerics() -> Iterator[None]:
@@ -27,9 +31,6 @@ def numerics() -> Iterator[None]:
     Floating-point warnings are off, as callers look for non-finite values themselves. BLAS keeps
     to one thread: our matrices are small, and on a busy machine its idle threads stall the rest.
     """
-    # Freeing one large block teaches glibc to keep the memory of smaller ones, instead of
-    # returning it to the system and faulting it in again for every temporary.
-    np.empty(30_000_000, np.uint8)
     with np.errstate(all="ignore"), _thread_pools().limit(limits=1):
         yield
 
