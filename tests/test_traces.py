@@ -1,6 +1,7 @@
 """Traces from every sampler, and as users rearrange and save them."""
 
 import copy
+from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -180,6 +181,18 @@ def test_mean_field_approximation_fails_with_its_true_width():
     assert result.verdict == "fail"
     np.testing.assert_allclose(result.table["sd_ratio"], approximation.std.eval(), rtol=0.05)
     assert cvt_check(approximation).pvalue == result.pvalue
+
+
+def test_a_trace_saved_by_pymc_5():
+    """The file holds 4 × 500 NUTS draws of this model, with their log densities and data."""
+    with pm.Model(coords={"site": COORDS["site"]}) as model:
+        level = pm.Normal("level", pm.Data("centre", 1.0), dims="site")
+        pm.Normal("y", level, pm.Gamma("noise", 8, 4), observed=[0.5, 2.0, -1.0], dims="site")
+    trace = az.from_netcdf(Path(__file__).parent / "data" / "pymc5.nc")
+    assert check(trace, model).verdict == "pass"
+    pm.set_data({"centre": 1.01}, model)
+    first = check(trace, model).findings[0]
+    assert (first.cause, first.variable) == ("mismatch", "centre")
 
 
 def test_copied_discrete_chains_never_pass(rng):
