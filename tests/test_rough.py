@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 import pytest
 from helpers import prior_draws, trace_of
 from pytensor.compile.ops import wrap_py
-from pytensor.ifelse import ifelse
+from pytensor.conditional.op import ifelse
 from scipy import special
 
 from pymc_cvt import cvt_check
